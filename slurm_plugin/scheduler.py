@@ -72,10 +72,12 @@ def parse_note(note: bytes) -> AttemptEnded:
     )
     hosts = [] if nodes == "(null)" else unfold_hosts(nodes)
     notify = re.search(r"(?<![\w-])nccl-triage-notify=([\w.+@-]{1,200})", comment)
+    array_id, _, task_id = array.partition("_")  # Release 0.1 noted only the array's id.
     return AttemptEnded(
         attempt=attempt,
         name=printable(name, 200),
-        family=array,
+        family=array_id,
+        alias=array if task_id else "",
         notify=notify[1] if notify else "",
         nodes=hosts,
     )

@@ -26,7 +26,11 @@ def node_state(name: str, state: str, reason: str, partitions: list[str]) -> Nod
     without_power_saving = re.sub(r"POWER\w*_DOWN", "", state)
     in_service = not re.search("DRAIN|DOWN|FAIL", without_power_saving)
     return NodeState(
-        name=name, in_service=in_service, reason=printable(reason, 300), partitions=partitions
+        name=name,
+        in_service=in_service,
+        reason=printable(reason, 300),
+        partitions=partitions,
+        has_jobs=bool(re.search("ALLOC|MIXED", state)),
     )
 
 

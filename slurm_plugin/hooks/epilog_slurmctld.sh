@@ -10,7 +10,8 @@ note=$state/ended/$now-$SLURM_JOB_ID-$$
 [ "${SLURM_HET_JOB_OFFSET:-0}" = 0 ] && mkdir -p "$state/ended" &&
     printf '%s\0' 1 "$SLURM_JOB_ID" "${restart:-${SLURM_JOB_RESTART_COUNT:-0}}" \
         "${SLURM_JOB_USER:-$SLURM_JOB_UID}" "${started:-$now}" "$now" \
-        "${SLURM_HET_JOB_NODELIST:-$SLURM_JOB_NODELIST}" "$SLURM_JOB_NAME" "$SLURM_ARRAY_JOB_ID" \
+        "${SLURM_HET_JOB_NODELIST:-$SLURM_JOB_NODELIST}" "$SLURM_JOB_NAME" \
+        "$SLURM_ARRAY_JOB_ID${SLURM_ARRAY_JOB_ID:+_$SLURM_ARRAY_TASK_ID}" \
         "$SLURM_JOB_COMMENT" >"$note.partial" &&
     mv "$note.partial" "$note.job"
 rm -f "$state/running/$SLURM_JOB_ID" "$note.partial"

@@ -117,6 +117,7 @@ class AttemptEnded(BaseModel):
     attempt: Attempt
     name: Line
     family: Line = ""  # Shared by the tasks of an array, or the restarts of a workload.
+    alias: Line = ""  # What its owner calls the job, if not by its id: `1234_2` for an array task.
     notify: Line = ""  # Whom the job asks us to tell, in place of its user.
     nodes: Annotated[list[Name], Field(max_length=MAX_RANKS)]
     pods: Annotated[dict[Name, Name], Field(max_length=MAX_RANKS)] = {}  # Each pod's node.

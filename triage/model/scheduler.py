@@ -25,6 +25,7 @@ class NodeState(NodeName):
     in_service: bool
     reason: Line = ""  # Why it is out of service.
     partitions: list[Line] = []
+    has_jobs: bool = False  # False too if the scheduler does not say.
     redrained: Line = ""  # When and why the Scheduler put our drain back after a tool undid it.
 
     @property

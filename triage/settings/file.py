@@ -28,12 +28,16 @@ class NodeSettings:
     state_dir: Path = STATE / "node"
     kernel_log: Path = Path("/dev/kmsg")
     token_file: Path = ETC / "node.token"
+    join_token_file: Path = ETC / "join.token"
     drain_wait_s: float = 20
+    heartbeat_s: float = 60
     host_root: Path = Path("/")
 
     def __post_init__(self) -> None:
         if not 0 <= self.drain_wait_s <= 45:
             raise ValueError("drain_wait_s must be from 0 to 45")
+        if not 0 < self.heartbeat_s <= 3600:
+            raise ValueError("heartbeat_s must be more than 0, and at most 3600")
         if not self.state_dir.is_absolute():
             raise ValueError("state_dir must be an absolute path")
 

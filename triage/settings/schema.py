@@ -99,6 +99,7 @@ class Settings(BaseSettings, env_prefix=PREFIX, env_nested_delimiter="__", extra
     ca_file: Path | None = None
     known_issues_dir: Path | None = None
     capture_stacks: bool = False
+    old_torch: bool = False
     service: ServiceSettings = ServiceSettings()
     node: NodeSettings = NodeSettings()
     controller: ControllerSettings = ControllerSettings()
