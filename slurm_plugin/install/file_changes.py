@@ -38,9 +38,15 @@ class FileChanges:
                 if owner:
                     shutil.chown(file.name, owner)
 
+    def link(self, path: Path, target: Path) -> None:
+        if not self.dry_run:
+            self.folder(path.parent)
+        if not path.is_symlink() and self._announce(f"link {path} to {target}"):
+            path.symlink_to(target)
+
     def remove(self, path: Path) -> None:
         if os.path.lexists(path) and self._announce(f"remove {path}"):
-            if path.is_dir():
+            if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
             else:
                 path.unlink()

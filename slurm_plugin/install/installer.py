@@ -5,21 +5,18 @@ Neither ever edits a file of Slurm's. They print what the admin must put in slur
 
 import json
 import socket
-import sys
 from pathlib import Path
-from typing import NamedTuple
 
-from slurm_plugin.install import hook_scripts
-from slurm_plugin.install.file_changes import FileChanges, run
+from slurm_plugin.install import hook_scripts, units
+from slurm_plugin.install.file_changes import FileChanges
 from slurm_plugin.install.hook_scripts import HOOKS
 from slurm_plugin.install.slurm_conf import PLUGIN, HookPlacement, SlurmConf, require_open
 from triage.service.credentials import Caller, Credentials
-from triage.settings.file import PATH_VARIABLE, settings_path
+from triage.settings.file import settings_path
 from triage.settings.schema import Settings, load
 from triage.util.errors import TriageError
 
 SERVICE_USER = "nccl-triage"
-UNITS = Path("/etc/systemd/system")
 ENROOT_MOUNT = Path("/etc/enroot/mounts.d/50-nccl-triage.fstab")
 
 _SETTINGS = """\
@@ -40,43 +37,10 @@ mode = "enforce"  # "observe" only proposes
 # fallback_channel = "C0123456789"
 # admin_channel = "C0123456789"
 """
-_UNIT = """\
-[Unit]
-Description=nccl-triage {command}
-Wants=network-online.target
-After=network-online.target
-
-[Service]
-User={user}
-Environment={config}
-ExecStart={python} -I -m triage.cli {command}
-Restart=on-failure
-RestartSec=5
-NoNewPrivileges=yes
-
-[Install]
-WantedBy=multi-user.target
-"""
 _SLURM_CONF_ADVICE = """\
 # Slurm drains a node that lacks a hook. So once EVERY node is installed, put these
 # in slurm.conf, each in place of the first line of its name. Then restart slurmctld,
 # which a new hook of its own needs, and run scontrol reconfigure."""
-
-
-class _Unit(NamedTuple):
-    """A systemd unit, and the subcommand that it runs."""
-
-    name: str
-    command: str
-
-    @property
-    def path(self) -> Path:
-        return UNITS / f"{self.name}.service"
-
-
-_SERVICE = _Unit("nccl-triage", "serve")
-_CONTROLLER = _Unit("nccl-triage-controller", "controller")
-_FLUSH = _Unit("nccl-triage-flush", "flush --retry")
 
 
 def install(changes: FileChanges, node_token: str | None, url: str | None, spank: bool) -> None:
@@ -101,19 +65,21 @@ def install(changes: FileChanges, node_token: str | None, url: str | None, spank
         changes.file(ENROOT_MOUNT, f"{jobs} {jobs} none x-create=dir,bind,nosuid,nofail\n".encode())
     if node_token is None:
         _set_up_head(changes, settings, conf)
-        user_of_unit = {_SERVICE: SERVICE_USER, _CONTROLLER: conf.slurm_user}
+        units.write(changes, units.SERVICE, SERVICE_USER)
+        units.write(changes, units.CONTROLLER, conf.slurm_user)
     else:
         changes.folder(jobs, 0o711)
         changes.file(settings.node.token_file, node_token.encode(), 0o600)
-        user_of_unit = {_FLUSH: "root"}
-    for unit, user in user_of_unit.items():
-        _write_unit(changes, unit, user)
+        for unit in (units.FLUSH, units.AGENT):
+            units.write(changes, unit, "root")
+            units.enable(changes, unit)
+        units.start_agent(changes)
 
     if not changes.count:
         print("# Nothing had to change.")
-    names = " ".join(unit.name for unit in user_of_unit)
-    print(f"# Now run: systemctl daemon-reload && systemctl enable {names}")
     if node_token is None:
+        names = f"{units.SERVICE.name} {units.CONTROLLER.name}"
+        print(f"# Now run: systemctl daemon-reload && systemctl enable {names}")
         print(f"#          systemctl restart {names}")
     if plugin and PLUGIN not in conf.plugins:
         print(f"# Add to {conf.plugstack}: optional {conf.hooks / PLUGIN} {jobs}")
@@ -128,9 +94,7 @@ def uninstall(changes: FileChanges) -> None:
     settings = load()
     placements = {hook: conf.placement(hook) for hook in HOOKS}
     _require_unused(conf, placements)
-    units = [unit for unit in (_SERVICE, _CONTROLLER, _FLUSH) if unit.path.exists()]
-    if units and not changes.dry_run and Path("/run/systemd/system").is_dir():
-        run("systemctl", "disable", "--now", *(unit.name for unit in units))
+    units.remove(changes, units.ALL)
     for placement in placements.values():
         if not placement.entry.is_relative_to(conf.hooks):  # It is in the site's folder of hooks.
             changes.remove(placement.entry)
@@ -141,8 +105,6 @@ def uninstall(changes: FileChanges) -> None:
     changes.remove(ENROOT_MOUNT)
     for role in (settings.node, settings.controller, settings.admin):
         changes.remove(role.token_file)
-    for unit in units:
-        changes.remove(unit.path)
     kept = (settings_path(), settings.service.data_dir, settings.node.state_dir)
     print(f"# Kept: {', '.join(str(path) for path in kept if path.exists())}, and any drains.")
 
@@ -172,14 +134,6 @@ def _write_hooks(
             # In a folder of hooks, Slurm runs the site's own by itself.
             then = Path("true") if "*" in placement.theirs.name else placement.theirs
             changes.file(placement.entry, hook_scripts.chain(placement.ours, then).encode(), 0o755)
-
-
-def _write_unit(changes: FileChanges, unit: _Unit, user: str) -> None:
-    # systemd reads double-quoted strings much as JSON writes them.
-    config = json.dumps(f"{PATH_VARIABLE}={settings_path().absolute()}")
-    python = json.dumps(sys.executable)
-    text = _UNIT.format(command=unit.command, user=user, config=config, python=python)
-    changes.file(unit.path, text.encode())
 
 
 def _write_settings(changes: FileChanges, url: str | None, is_node: bool) -> Settings:

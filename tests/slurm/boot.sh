@@ -13,8 +13,9 @@ mount -t tmpfs none "$C/etc"
 mkdir -m 755 "$C/etc/upper" "$C/etc/work"
 mount -t overlay -o "lowerdir=/etc,upperdir=$C/etc/upper,workdir=$C/etc/work" none /etc
 mount -t tmpfs none /var/log
+mount -t tmpfs -o mode=755 none /run # so that the installer never finds this machine's systemd
 cp "$C/hosts" "$C/passwd" /etc/
-mkdir -p /etc/enroot/mounts.d
+mkdir -p /etc/enroot/mounts.d /etc/systemd/system
 source "$C/expose.sh"
 
 head -c128 /dev/urandom >"$C/munge/key"
@@ -27,7 +28,8 @@ for node in n1 n2 n3 n4; do
     while true; do # a test kills it, to make a crash
         until [ ! -e "$C/down-$node" ]; do sleep .1; done
         unshare --uts --mount --pid --fork --kill-child --mount-proc bash -c \
-            "hostname $node; mount --bind '$C/disk/$node' /var/tmp; slurmd -D -N $node & wait" || true
+            "hostname $node; mount --bind '$C/disk/$node' /var/tmp
+            mount --bind '$C/units/$node' /etc/systemd/system; slurmd -D -N $node & wait" || true
     done &
 done
 touch "$C/booted"

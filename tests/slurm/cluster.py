@@ -1,7 +1,7 @@
 """Debian's slurmctld, slurmd and munge as four nodes, with nccl-triage installed as a site would.
 
-Each node has its own host name, processes and /var/tmp. Everything lives in namespaces that end
-with the cluster's first process.
+Each node has its own host name, processes, /var/tmp and systemd units. Everything lives in
+namespaces that end with the cluster's first process.
 """
 
 import contextlib
@@ -65,6 +65,8 @@ token_file = "{root}/admin.token"
 state_dir = "/var/tmp/nccl-triage"
 kernel_log = "/var/tmp/kernel.log"
 token_file = "/var/tmp/node.token"
+join_token_file = "/var/tmp/join.token"
+heartbeat_s = 2
 [slack]
 token_file = "{root}/slack.token"
 api_url = "http://127.0.0.1:8471/api"
@@ -90,8 +92,13 @@ def why_not_here():
 
 
 class Cluster:
-    def __init__(self, root, plugstack="", bare=False):
-        """A `bare` cluster has nothing of ours yet, not even settings."""
+    def __init__(self, root, plugstack="", bare=False, agents=False):
+        """A `bare` cluster has nothing of ours yet, not even settings.
+
+        With `agents`, every node runs its agent.
+        """
+        self.with_agents = agents
+        self.agents = {}  # The running ones, by node.
         self.root, self.work, self.plugstack, self.bare = root, root / "work", plugstack, bare
         self.ids = {name: (uid, uid) for name, uid in USERS.items()}
         self.ids |= {name: tuple(pwd.getpwnam(name)[2:4]) for name in ("root", "slurm")}
@@ -123,17 +130,18 @@ class Cluster:
             )
         eventually(lambda: (self.root / "booted").exists() or self.unshare.poll() is not None)
         assert self.unshare.poll() is None, (self.root / "slurm.log").read_text()
-        self.init = self._child_of(self.unshare)
+        self.init = self._child_of(self.unshare.pid)
         eventually(lambda: set(self.states().values()) == {"idle"})
         if not self.bare:
             self._install()
             for name in ("slack", "service", "controller"):
                 self.start_daemon(name)
+            self.start_stopped_agents()
 
     def stop(self):
         if self.unshare:
             self.unshare.kill()
-            for process in [self.unshare, *self.daemons.values()]:
+            for process in [self.unshare, *self.daemons.values(), *self.agents.values()]:
                 process.wait()
 
     def start_daemon(self, name):
@@ -141,10 +149,7 @@ class Cluster:
         user, command = "root", [sys.executable, slack_standin.__file__, "8471", messages]
         if name != "slack":  # as systemd would
             unit = "nccl-triage" if name == "service" else f"nccl-triage-{name}"
-            text = self.run("cat", f"/etc/systemd/system/{unit}.service")
-            fields = dict(re.findall(r"(\w+)=(.*)", text))
-            user, command = fields["User"], shlex.split(fields["ExecStart"])
-            command = ["env", *shlex.split(fields["Environment"]), *command]
+            user, command = self._unit(unit)
         with open(self.root / f"{name}.log", "a") as log:
             self.daemons[name] = subprocess.Popen(
                 self._inside(command, user), env=self.env, stdout=log, stderr=log
@@ -154,8 +159,45 @@ class Cluster:
 
     def stop_daemon(self, name):
         process = self.daemons.pop(name)
-        os.kill(self._child_of(process), signal.SIGKILL)
+        os.kill(self._child_of(process.pid), signal.SIGKILL)
         process.wait()
+
+    def start_agent(self, node):
+        """Run the node's agent as systemd would. Its log is agent-NODE.log."""
+        user, command = self._unit("nccl-triage-agent", node)
+        with open(self.root / f"agent-{node}.log", "a") as log:
+            self.agents[node] = subprocess.Popen(
+                self._inside([*self._enter(node), *command], user),
+                env=self.env,
+                stdout=log,
+                stderr=log,
+            )
+        process = self.agents[node]
+        eventually(lambda: process.poll() is not None or self._agent_pid(process))
+
+    def stop_agent(self, node):
+        """Kill the node's agent with SIGKILL."""
+        process = self.agents.pop(node)
+        if pid := self._agent_pid(process):
+            os.kill(pid, signal.SIGKILL)
+        process.wait()
+
+    def start_stopped_agents(self):
+        for node in NODES if self.with_agents else []:
+            if node not in self.agents or self.agents[node].poll() is not None:
+                self.start_agent(node)
+
+    def _agent_pid(self, process):
+        """Each of the two nsenters forks once. None if the agent is not running."""
+        with contextlib.suppress(subprocess.CalledProcessError):
+            return self._child_of(self._child_of(process.pid))
+
+    def _unit(self, name, node=None):
+        """The user and the command of an installed unit, with the environment that it gives."""
+        text = self.run("cat", f"/etc/systemd/system/{name}.service", node=node)
+        fields = dict(re.findall(r"(\w+)=(.*)", text))
+        environment = shlex.split(fields["Environment"])
+        return fields["User"], ["env", *environment, *shlex.split(fields["ExecStart"])]
 
     def start_afresh(self, **policy):
         """The service again, with no history and this policy."""
@@ -170,14 +212,7 @@ class Cluster:
 
     def run(self, *command, user="root", check=True, node=None, input=""):
         if node:
-            command = [
-                "nsenter",
-                f"--target={self._init_of(node)}",
-                "--mount",
-                "--uts",
-                "--pid",
-                *command,
-            ]
+            command = [*self._enter(node), *command]
         done = subprocess.run(
             self._inside(command, user),
             env=self.env,
@@ -193,10 +228,18 @@ class Cluster:
     def crashed(self, node):
         (self.root / f"down-{node}").touch()
         self.run("kill", "-KILL", self._init_of(node))
+        if agent := self.agents.pop(node, None):
+            agent.wait()
         try:
             yield
         finally:
             (self.root / f"down-{node}").unlink()
+            if agent:
+                eventually(lambda: self.run("pgrep", "-f", f"^slurmd .*-N {node}", check=False))
+                self.start_agent(node)
+
+    def _enter(self, node):
+        return ["nsenter", f"--target={self._init_of(node)}", "--mount", "--uts", "--pid"]
 
     def _init_of(self, node):
         return self.run("pgrep", "--oldest", "--full", f"^bash -c hostname {node};")
@@ -277,8 +320,8 @@ class Cluster:
         become = ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
         return [*enter, *become, "env", f"--chdir={self.work}", *map(str, command)]
 
-    def _child_of(self, process):
-        return int(subprocess.check_output(["pgrep", "--parent", str(process.pid)]))
+    def _child_of(self, pid):
+        return int(subprocess.check_output(["pgrep", "--parent", str(pid)]))
 
     def _lay_out(self):
         root = self.root
@@ -287,7 +330,7 @@ class Cluster:
         for folder in [
             "munge",
             *owners,
-            *(f"{area}/{n}" for area in ("disk", "spool") for n in NODES),
+            *(f"{area}/{n}" for area in ("disk", "spool", "units") for n in NODES),
         ]:
             (root / folder).mkdir(parents=True)
             os.chown(root / folder, *self.ids[owners.get(folder, "root")])

@@ -47,6 +47,7 @@ def cluster(_running_cluster):
     cluster.run("scancel", "--partition=p")
     for name in {"service", "controller"} - cluster.daemons.keys():
         cluster.start_daemon(name)
+    cluster.start_stopped_agents()
     for listed in cluster.triage("quarantine", "list"):
         cluster.triage("quarantine", "release", listed["host"])
     cluster.run("scontrol", "update", "NodeName=n[1-4]", "State=RESUME", check=False)

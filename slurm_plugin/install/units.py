@@ -1,0 +1,98 @@
+"""Write, enable and remove the systemd units.
+
+A unit is enabled by making its link, as `systemctl enable` would. So that also works in an image,
+where systemd is not running.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from slurm_plugin.install.file_changes import FileChanges, run
+from triage.settings.file import PATH_VARIABLE, settings_path
+
+FOLDER = Path("/etc/systemd/system")
+
+_TEMPLATE = """\
+[Unit]
+Description=nccl-triage {command}
+Wants=network-online.target
+After=network-online.target
+
+[Service]
+User={user}
+Environment={environment}
+ExecStart={python} -I -m triage.cli {command}
+{restart_rules}
+RestartSec=5
+NoNewPrivileges=yes
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+class Unit(NamedTuple):
+    """A systemd unit, and the subcommand that it runs."""
+
+    name: str
+    command: str
+    restart_rules: str = "Restart=on-failure"
+
+    @property
+    def path(self) -> Path:
+        return FOLDER / f"{self.name}.service"
+
+    @property
+    def link(self) -> Path:
+        """The link that has systemd start the unit at boot."""
+        return FOLDER / "multi-user.target.wants" / self.path.name
+
+
+SERVICE = Unit("nccl-triage", "serve")
+CONTROLLER = Unit("nccl-triage-controller", "controller")
+FLUSH = Unit("nccl-triage-flush", "flush --retry")
+# With KillMode=process, a restart ends the agent alone. A flush that it started can finish.
+AGENT = Unit("nccl-triage-agent", "agent", "Restart=always\nKillMode=process")
+ALL = (SERVICE, CONTROLLER, FLUSH, AGENT)
+
+
+def write(changes: FileChanges, unit: Unit, user: str) -> None:
+    # systemd reads double-quoted strings much as JSON writes them.
+    text = _TEMPLATE.format(
+        command=unit.command,
+        user=user,
+        environment=json.dumps(f"{PATH_VARIABLE}={settings_path().absolute()}"),
+        python=json.dumps(sys.executable),
+        restart_rules=unit.restart_rules,
+    )
+    changes.file(unit.path, text.encode())
+
+
+def enable(changes: FileChanges, unit: Unit) -> None:
+    changes.link(unit.link, unit.path)
+
+
+def start_agent(changes: FileChanges) -> None:
+    """Have the agent run as it is now installed. In an image, it starts at the first boot."""
+    if changes.dry_run or not _systemd_is_running():
+        return
+    if changes.count:
+        run("systemctl", "daemon-reload")
+    run("systemctl", "restart" if changes.count else "start", AGENT.name)
+
+
+def remove(changes: FileChanges, units: Sequence[Unit]) -> None:
+    """Stop and remove those of these units that are installed."""
+    installed = [unit for unit in units if unit.path.exists()]
+    if installed and not changes.dry_run and _systemd_is_running():
+        run("systemctl", "disable", "--now", *(unit.name for unit in installed))
+    for unit in installed:
+        changes.remove(unit.link)
+        changes.remove(unit.path)
+
+
+def _systemd_is_running() -> bool:
+    return Path("/run/systemd/system").is_dir()
