@@ -13,13 +13,21 @@ until [ -w "$jobs/$id/user" ]; do
     [ $id -lt $((SLURM_JOB_ID + ${SLURM_HET_SIZE:-1})) ] || exit 0
 done
 job=$jobs/$id
-step=$job/user/step${SLURM_STEP_ID:--batch}
+
+# The batch script has no step id before Slurm 26.05, and a negative one from then on. But it also
+# inherits the id of a step that submitted it. So ask the task itself, which is still a copy of
+# slurmstepd with a title such as `slurmstepd: [12.batch]`.
+step_id=$SLURM_STEP_ID
+case $step_id in "" | *[!0-9]*) step_id=-batch ;; esac
+read -r title <"/proc/${SLURM_TASK_PID:-$PPID}/cmdline"
+case $title in slurmstepd:*.batch[]\ ]*) step_id=-batch ;; esac
+step=$job/user/step$step_id
 [ -d "$step" ] || mkdir -p "$step" || exit 0
 
 # List the batch script's output files. Their sizes now keep out what earlier jobs wrote in them.
 # They may be on a file server, so a child looks, and is left behind if it takes a second.
 output() { [ -f "$1" ] && stat -L -c '%s %n' -- "$(readlink -f -- "$1")"; }
-if [ -z "$SLURM_STEP_ID" ]; then
+if [ "$step_id" = -batch ]; then
     (. "$job/outputs.sh" >"$job/user/logs") </dev/null >/dev/null &
     for pause in .005 .005 .01 .03 .05 .1 .3 .5; do kill -0 $! && sleep $pause; done
 fi

@@ -3,6 +3,7 @@
 A template has blanks such as `@PYTHON@`, which are filled with this installation's values.
 """
 
+import os
 import re
 import shlex
 import sys
@@ -14,7 +15,7 @@ from typing import NamedTuple
 from slurm_plugin.install.file_changes import run
 from triage.model import flight_recorder
 from triage.settings.file import PATH_VARIABLE, settings_path
-from triage.settings.schema import Settings
+from triage.settings.schema import Settings, load
 from triage.util.errors import TriageError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -48,8 +49,7 @@ _FLIGHT_RECORDER_BLANKS = {
 def script(hook: str, settings: Settings) -> str:
     """Return the text of one hook's script."""
     arguments = {
-        "PYTHON": sys.executable,
-        "PACKAGES": _PACKAGE.parent,
+        **_shared_with_plugin(settings),
         "NODE_DIR": settings.node.state_dir,
         "KERNEL_LOG": settings.node.kernel_log,
         "HOST_ROOT": settings.node.host_root,
@@ -72,18 +72,34 @@ def chain(ours: Path, theirs: Path) -> str:
     )
 
 
-def build_spank_plugin() -> bytes:
+def build_spank_plugin(settings: Settings | None = None) -> bytes:
     """Compile the plugin on this host. Slurm loads only one that was built for its own release."""
+    values = _shared_with_plugin(settings or load())
+    blanks = {name: _c_string(value) for name, value in values.items()}
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "spank.c")
         built = Path(folder, "spank.so")
-        source.write_text(_filled("spank.c", {}))
+        source.write_text(_filled("spank.c", blanks))
         try:
             run("cc", "-shared", "-fPIC", "-O2", "-o", built, source)
         except TriageError as error:
             needs = "the SPANK plugin needs cc and slurm/spank.h (on Debian: gcc libslurm-dev)"
             raise TriageError(f"{needs}; {error}") from error
         return built.read_bytes()
+
+
+def _shared_with_plugin(settings: Settings) -> dict[str, str]:
+    """Return the values that both the scripts and the SPANK plugin need, not yet quoted."""
+    return {
+        "PYTHON": sys.executable,
+        "PACKAGES": str(_PACKAGE.parent),
+        "OLD_TORCH": "yes" if settings.old_torch else "no",
+    }
+
+
+def _c_string(text: str) -> str:
+    """Quote any text for C, by writing each of its bytes as an escape."""
+    return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(text)) + '"'
 
 
 def _filled(template: str, blanks: Mapping[str, str]) -> str:

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from slurm_plugin.install.hook_scripts import script
+from slurm_plugin.output_paths import output_script
 from slurm_plugin.scheduler import parse_note
 from slurm_plugin.scontrol import parse_nodes
 from triage.settings.schema import Settings
@@ -60,3 +61,31 @@ def test_the_hooks_that_hold_a_node_import_only_the_standard_library():
         b"slurm_plugin",
         b"triage",
     ]
+
+
+def listed_logs(tmp_path, pattern, **variables):
+    """Run the TaskProlog in a folder of output files, and return the names that it lists."""
+    job = tmp_path / "jobs/7"
+    (job / "user").mkdir(parents=True)
+    prolog_env = {"SLURM_JOB_WORK_DIR": str(tmp_path), "SLURM_JOB_STDOUT": pattern}
+    (job / "outputs.sh").write_text(output_script(prolog_env))
+    task_prolog = script("TaskProlog", Settings(node={"state_dir": tmp_path}))
+    subprocess.run(["sh", "-c", task_prolog], env={"SLURM_JOB_ID": "7", **variables}, check=True)
+    logs = job / "user/logs"
+    return logs.read_text().replace(f"0 {tmp_path}/", "").split() if logs.exists() else []
+
+
+@pytest.mark.parametrize(
+    ("step", "listed"),
+    [({}, ["7.out"]), ({"SLURM_STEP_ID": "-5"}, ["7.out"]), ({"SLURM_STEP_ID": "0"}, [])],
+)
+def test_the_batch_script_has_no_step_id_or_a_negative_one(tmp_path, step, listed):
+    (tmp_path / "7.out").touch()
+    assert listed_logs(tmp_path, "%j.out", **step) == listed
+
+
+@pytest.mark.parametrize("name", ["03-2-s5K1", "03-%r-%S", "%2b-%r-%S"])
+def test_a_pattern_is_followed_whichever_of_its_symbols_this_slurm_knows(tmp_path, name):
+    (tmp_path / name).touch()
+    job = {"SLURM_ARRAY_TASK_ID": "13", "SLURM_RESTART_COUNT": "2", "SLURM_JOB_SLUID": "s5K1"}
+    assert listed_logs(tmp_path, "%2b-%r-%S", **job) == [name]
