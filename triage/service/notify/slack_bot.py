@@ -16,13 +16,16 @@ from triage.service.notify.retry_after import RetryAfter
 from triage.settings.schema import SlackSettings, read_token
 
 _SLACK_ID = re.compile(r"[UWCG][A-Z0-9]{8,20}")  # U and W are members, and C and G are channels.
-# Slack's errors that trying again cannot cure.
-_PERMANENT = {
-    *("users_not_found", "user_not_found", "user_disabled", "cannot_dm_bot"),
-    *("channel_not_found", "not_in_channel", "is_archived", "restricted_action"),
-    *("message_not_found", "cant_update_message", "edit_window_closed"),
-    *("invalid_blocks", "msg_too_long", "msg_blocks_too_long", "invalid_arguments"),
+_CODE = re.compile(r"[a-z_0-9]+")
+# The errors that are worth waiting out. Any other, such as a read-only channel or a scope that an
+# e-mail address needs, is taken to last, and the message goes to its next destination.
+_PASSING = {
+    *("ratelimited", "rate_limited", "request_timeout", "message_limit_exceeded"),
+    *("internal_error", "fatal_error", "service_unavailable"),
+    *("team_added_to_org", "org_login_required"),  # The workspace is being migrated.
 }
+# With these no destination would do, so messages wait for the admin to mend the token.
+_BAD_TOKEN = {"not_authed", "invalid_auth", "account_inactive", "token_revoked", "token_expired"}
 
 
 class _Destination(NamedTuple):
@@ -109,17 +112,16 @@ class SlackBot:
 
     @contextmanager
     def _outbox_errors(self) -> Iterator[None]:
-        """Turn the errors of a Slack call into TryLater or Undeliverable.
-
-        A revoked token or a missing scope is retried too, so that messages wait for the admin.
-        """
+        """Turn the errors of a Slack call into TryLater or Undeliverable."""
         self._retry_after.check()
         try:
             yield
         except SlackApiError as error:
             answer = error.response
             code = str(answer.get("error") or "an answer that is not Slack's")[:100]
-            if code in _PERMANENT:
+            # Slack refuses with 200. Any other status is a rate limit, an outage or a proxy's.
+            is_refusal = getattr(answer, "status_code", None) == 200 and _CODE.fullmatch(code)
+            if is_refusal and code not in _PASSING | _BAD_TOKEN:
                 raise Undeliverable(f"Slack said {code}") from error
             after_s = self._retry_after.start(getattr(answer, "headers", {}))
             raise TryLater(f"Slack said {code}", after_s) from error
