@@ -1,5 +1,6 @@
-"""List and change Slurm's nodes, and read its configuration, through the command `scontrol`."""
+"""List and change Slurm's nodes, and read its configuration, through Slurm's own commands."""
 
+import os
 import re
 import subprocess
 
@@ -25,12 +26,14 @@ def node_state(name: str, state: str, reason: str, partitions: list[str]) -> Nod
     """Interpret a state such as `IDLE+DRAIN`. A node that only saves power is in service."""
     without_power_saving = re.sub(r"POWER\w*_DOWN", "", state)
     in_service = not re.search("DRAIN|DOWN|FAIL", without_power_saving)
+    # A node that is being started for its job, or has just crashed, cannot run it.
+    is_up = not re.search(r"POWER|NOT_RESPONDING|REBOOT_ISSUED|\*", state)
     return NodeState(
         name=name,
         in_service=in_service,
         reason=printable(reason, 300),
         partitions=partitions,
-        has_jobs=bool(re.search("ALLOC|MIXED", state)),
+        has_jobs=is_up and bool(re.search("ALLOC|MIXED", state)),
     )
 
 
@@ -64,20 +67,33 @@ def configuration() -> dict[str, str]:
 
 def scontrol(*arguments: str, user: str | None = None) -> str:
     """Run scontrol, optionally as another user, and return what it prints."""
+    return _run("scontrol", *arguments, user=user)
+
+
+def squeue(*arguments: str) -> str:
+    """List jobs of every partition, with no header, and with times in seconds since 1970."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    env["SLURM_TIME_FORMAT"] = "%s"
+    return _run("squeue", "--all", "--noheader", *arguments, env=env)
+
+
+def _run(
+    program: str, *arguments: str, user: str | None = None, env: dict[str, str] | None = None
+) -> str:
     try:
         done = subprocess.run(
-            ["scontrol", *arguments],
+            [program, *arguments],
             capture_output=True,
             text=True,
             errors="replace",
             timeout=TIME_LIMIT_S,
             user=user,
+            env=env,
             check=False,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        raise TriageError(f"scontrol did not answer: {error}") from error
+        raise TriageError(f"{program} did not answer: {error}") from error
     if done.returncode:
-        raise TriageError(
-            f"scontrol failed: {printable((done.stderr or done.stdout).strip(), 300)}"
-        )
+        said = printable((done.stderr or done.stdout).strip(), 300)
+        raise TriageError(f"{program} failed: {said}")
     return done.stdout

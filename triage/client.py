@@ -7,10 +7,12 @@ import requests
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from triage.model.node_health import NODE_HEADER
 from triage.settings.schema import Settings, read_token
 from triage.util.errors import TriageError
 
 T = TypeVar("T")
+Role = Literal["node", "join", "controller", "admin"]
 
 
 class Refused(TriageError):
@@ -20,12 +22,16 @@ class Refused(TriageError):
 class Client:
     """Calls the service with one role's token. Every failure is raised as a TriageError."""
 
-    def __init__(self, settings: Settings, role: Literal["node", "controller", "admin"]) -> None:
+    def __init__(self, settings: Settings, role: Role, node: str = "") -> None:
+        """A node gives its name, so that the service can tell whose token it refuses."""
         self.url = settings.url
-        token = read_token(getattr(settings, role).token_file, f"{role}.token_file")
+        section, name = ("node", "join_token_file") if role == "join" else (role, "token_file")
+        token = read_token(getattr(getattr(settings, section), name), f"{section}.{name}")
         self.session = requests.Session()
         self.session.trust_env = False  # The service is inside the cluster, behind no proxy.
         self.session.headers["Authorization"] = f"Bearer {token}"
+        if node:
+            self.session.headers[NODE_HEADER] = node
         self.session.verify = str(settings.ca_file) if settings.ca_file else True
 
     def get(self, path: str, kind: type[T], **query: Any) -> T:

@@ -86,11 +86,12 @@ def test_a_thousand_healthy_jobs_are_never_analysed_and_are_forgotten(site, late
     assert (count(AttemptRow), count(ReportRow)) == (1, 4)
 
 
-def test_probes_and_metrics_need_no_token_and_name_no_host(site):
+def test_probes_and_metrics_need_no_token_and_name_no_job_or_user(site):
     site.run("1", XID)
     assert site.request("GET", "/healthz").ok and site.request("GET", "/readyz").ok
     text = site.request("GET", "/metrics").text
-    assert 'nccl_triage_incidents{cause="hardware_fault"} 1.0' in text and "n4" not in text
+    assert 'nccl_triage_incidents{cause="hardware_fault"} 1.0' in text and "researcher" not in text
+    assert "job1" not in text
     assert 'nccl_triage_quarantines{state="drained"} 1.0' in text
 
 

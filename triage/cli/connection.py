@@ -1,4 +1,4 @@
-"""Connect the commands `incidents` and `quarantine` to the service, with the admin's token."""
+"""Connect the commands `incidents`, `quarantine` and `nodes` to the service, as an admin."""
 
 from typing import TYPE_CHECKING
 

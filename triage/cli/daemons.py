@@ -1,4 +1,4 @@
-"""The commands that run unattended: `serve`, `controller` and `flush`."""
+"""The commands that run unattended: `serve`, `controller`, `agent` and `flush`."""
 
 import gc
 import logging
@@ -44,21 +44,24 @@ def controller() -> None:
     Controller(client, scheduler, settings.controller.node_poll_s).run()
 
 
-def flush(
-    retry: Annotated[bool, typer.Option("--retry", help="Keep trying until all is sent.")] = False,
-) -> None:
-    """On a node: collect the jobs that have ended, and send what is spooled."""
-    from triage.node import job_folder, upload
-    from triage.node.collect.collector import collect_ended
-    from triage.node.spool import Spool
+def agent() -> None:
+    """On a node: watch the kernel log all the time, and report the node's health."""
+    from triage.node.agent import main
     from triage.settings.schema import load
 
     settings = load()
     start_logging()
-    spool = Spool(settings.node.state_dir)
-    job_folder.end_abandoned(settings.node)
-    collect_ended(settings.node, spool, settings.known_issues_dir)
-    if retry:
-        upload.keep_sending(settings, spool)
-    else:
-        upload.send_all(settings, spool)
+    log.info("following %s for %s", settings.node.kernel_log, settings.url)
+    main.run(settings)
+
+
+def flush(
+    retry: Annotated[bool, typer.Option("--retry", help="Keep trying until all is sent.")] = False,
+) -> None:
+    """On a node: collect the jobs that have ended, and send what is spooled."""
+    from triage.node import flush
+    from triage.settings.schema import load
+
+    settings = load()
+    start_logging()
+    flush.flush(settings, retry)

@@ -59,7 +59,7 @@ def show_incident(
     if as_json:
         print_json(incident)
         return
-    show(plain(f"Job {incident.job_id} ({incident.job_name}) of {incident.user}"))
+    show(plain(f"Job {incident.known_as} ({incident.job_name}) of {incident.user}"))
     show(
         render(incident.verdict, incident.cluster_event),
         plain(f"Slack message: {incident.message_status}"),

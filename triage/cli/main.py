@@ -3,13 +3,14 @@
 import gc
 import os
 import sys
+from collections.abc import Callable
 from importlib.metadata import entry_points, version
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from triage.cli import analyze, daemons, demo, doctor, incidents, quarantine, token
+from triage.cli import analyze, daemons, demo, doctor, incidents, nodes, quarantine, token
 from triage.settings.file import PATH_VARIABLE
 from triage.util.errors import TriageError
 from triage.util.text import printable
@@ -21,10 +22,13 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (analyze.analyze, demo.demo, daemons.serve, daemons.controller, daemons.flush):
+_COMMANDS: list[Callable[..., None]] = [
+    *(analyze.analyze, demo.demo, doctor.doctor, nodes.nodes),
+    *(daemons.serve, daemons.controller, daemons.agent, daemons.flush),
+]
+for command in _COMMANDS:
     app.command()(command)
-app.command()(doctor.doctor)
-app.command()(token.token)
+app.add_typer(token.app, name="token")
 app.add_typer(incidents.app, name="incidents")
 app.add_typer(quarantine.app, name="quarantine")
 

@@ -1,6 +1,6 @@
 """The bodies of the admins' API: what the service shows them, and what they ask of it.
 
-The commands `incidents` and `quarantine` print these with `--json`, so the field names are public.
+The commands print these with `--json`, so the field names are public.
 """
 
 import hashlib
@@ -109,6 +109,12 @@ class IncidentSummary(BaseModel):
     summary: str
     blamed_hosts: list[str]
     cluster_event: bool
+    alias: str = ""  # Such as `1234_2` for an array task, whose `job_id` is another number.
+
+    @property
+    def known_as(self) -> str:
+        """What the job's owner calls it."""
+        return self.alias or self.job_id
 
 
 class Incident(IncidentSummary):
@@ -151,6 +157,20 @@ class PolicyStatus(BaseModel):
     automatic: int
     confirmed: int
     false: int
+
+
+class TokenInfo(BaseModel):
+    """A token, as `token list` shows it."""
+
+    id: str
+    role: str
+    cluster: str
+    name: str
+    status: Literal["valid", "expired", "revoked"] = "valid"
+    issued_at: datetime | None  # None if it became known only by being used.
+    last_used_at: datetime | None  # To within ten minutes.
+    expires_at: datetime | None
+    revoked_at: datetime | None
 
 
 class ReplayRow(BaseModel):

@@ -55,8 +55,15 @@ class Policy(BaseModel, extra="forbid", frozen=True):
         return self.strike_days * 86400
 
 
+NO_ATTEMPT = 0
+
+
 class AttemptRef(NamedTuple):
-    """The attempt of a job during which a host event was seen."""
+    """The attempt of a job during which a host event was seen.
+
+    For a fault that a node's agent found, the id is NO_ATTEMPT, the job and the user may be empty,
+    and the times are the earliest and the latest at which it can have been logged.
+    """
 
     attempt_id: int
     job_id: str

@@ -45,6 +45,13 @@ def staleness(
     return ""
 
 
+def undated_for_too_long(max_age_s: float) -> str:
+    """Return why a fault that may be this old is stale, or an empty string if it is not."""
+    if max_age_s > STALE_AFTER_S:
+        return f"it may be {max_age_s / 3600:.1f} hours old, as the agent was not running"
+    return ""
+
+
 def check_new_drain(host: str, cluster: ClusterState, policy: Policy) -> Hold | None:
     """Return the first guard that holds a new drain back, or None if the host may be drained.
 

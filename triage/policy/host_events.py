@@ -6,7 +6,7 @@ The service stores the events that these functions return, and rules.py decides 
 import hashlib
 from collections.abc import Collection, Iterator
 
-from triage.model.facts.host import LINK_DOWN
+from triage.model.facts.host import LINK_DOWN, KernelEvent
 from triage.model.node_report import HostFacts
 from triage.model.policy import AttemptRef, HostEvent, HostEventKind
 from triage.model.verdict import Verdict
@@ -30,7 +30,7 @@ def from_host(host: str, facts: HostFacts, attempt: AttemptRef, now: float) -> l
 
     events = []
     for fault in facts.faults:
-        fingerprint = _fingerprint(facts.boot_id, str(fault.position), fault.text)
+        fingerprint = fault_fingerprint(facts.boot_id, fault)
         events.append(event("fault", fault.code, fault.text, fingerprint))
     for check in facts.checks:
         if check.shows_hardware_fault:
@@ -86,6 +86,11 @@ def may_be_shared(verdict: Verdict, faulty_hosts: Collection[str]) -> bool:
     if verdict.cause == "hardware_fault" and on_faulty_host:
         return False
     return verdict.cause in _OUTSIDE_CAUSES and verdict.next_step != "fix_first"
+
+
+def fault_fingerprint(boot_id: str, fault: KernelEvent) -> str:
+    """Identify a line of the kernel log, whether the agent or a job's report sends it."""
+    return _fingerprint(boot_id, str(fault.position), fault.text)
 
 
 def _blamed_hosts(verdict: Verdict) -> list[str]:

@@ -30,7 +30,8 @@ class Decision(NamedTuple):
 def on_faults(faults: Sequence[HostEvent], cluster: ClusterState, policy: Policy) -> Decision:
     """Decide on the new faults in one host's report. They drain it, unless a guard holds."""
     first = faults[0]
-    reason = f"{first.code} during job {first.attempt.job_id}"
+    job_id = first.attempt.job_id
+    reason = f"{first.code} during job {job_id}" if job_id else f"{first.code} in the kernel log"
     drain = Decision(first.host, "drain", "hardware_evidence", reason, faults)
     if first.provenance != "host":
         return _only_propose(drain, "only a job's own files show it")

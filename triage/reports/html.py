@@ -37,7 +37,7 @@ def page(
 def incident_page(incident: Incident) -> str:
     """Render a stored incident, with its job's name and a link to its raw dumps."""
     name = f" ({incident.job_name})" if incident.job_name else ""
-    subject = f"job {incident.job_id}{name} of {incident.user}, {incident.ended_at:%F %H:%M} UTC"
+    subject = f"job {incident.known_as}{name} of {incident.user}, {incident.ended_at:%F %H:%M} UTC"
     dumps_url = f"{incident.report_url}/dumps.tar" if incident.nodes_with_dumps else ""
     return page(incident.verdict, subject, incident.cluster_event, dumps_url)
 

@@ -76,7 +76,7 @@ def _job_name(incident: IncidentSummary) -> str:
     adds_to_id = incident.job_name not in ("", incident.job_id.partition("/")[2])
     name = f" ({printable(incident.job_name, 80)})" if adds_to_id else ""
     restart = f", restart {incident.restart}," if incident.restart else ""
-    return f"Job {incident.job_id}{name}{restart} of {printable(incident.user, 80)}"
+    return f"Job {incident.known_as}{name}{restart} of {printable(incident.user, 80)}"
 
 
 def quarantine_message(quarantine: Quarantine, url: str) -> Message:

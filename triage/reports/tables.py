@@ -1,4 +1,4 @@
-"""The tables that the commands `incidents` and `quarantine` print in a terminal."""
+"""The tables that the commands `incidents`, `quarantine` and `token` print in a terminal."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +16,7 @@ from triage.model.admin_api import (
     PolicyStatus,
     Quarantine,
     ReplayRow,
+    TokenInfo,
 )
 from triage.reports.labels import age
 from triage.reports.terminal import plain, table
@@ -54,7 +55,7 @@ def status_lines(status: PolicyStatus) -> Iterator[Text]:
 def incident_table(incidents: Sequence[IncidentSummary]) -> RenderableType:
     if not incidents:
         return Text("No incidents.")
-    rows = [(i.id, _when(i.ended_at), i.job_id, i.user, i.cause, i.summary) for i in incidents]
+    rows = [(i.id, _when(i.ended_at), i.known_as, i.user, i.cause, i.summary) for i in incidents]
     return table(["id", "ended", "job", "user", "cause", "summary"], rows)
 
 
@@ -83,6 +84,18 @@ def replay_table(rows: Sequence[ReplayRow]) -> RenderableType:
     false = sum(row.replayed == "drain" and row.review == "false" for row in rows)
     total = f"Drains: {replayed} with this policy, {false} of them called false; {actual} in fact."
     return Group(table(["when", "host", "was", "review", "would", "why"], cells), Text(total))
+
+
+def token_table(tokens: Sequence[TokenInfo]) -> RenderableType:
+    if not tokens:
+        return Text("No token has been issued or used.")
+    rows = []
+    for token in tokens:
+        holder = token.name if token.cluster == "default" else f"{token.name} ({token.cluster})"
+        used = _when(token.last_used_at) if token.last_used_at else "never"
+        expires = _when(token.expires_at) if token.expires_at else "never"
+        rows.append((token.id, token.role, holder, token.status, used, expires))
+    return table(["id", "role", "name", "status", "last used", "expires"], rows)
 
 
 def _section(

@@ -4,7 +4,9 @@ from pathlib import Path
 
 from triage.service.clock import Clock
 from triage.service.credentials import Credentials
+from triage.service.sightings import Sightings
 from triage.service.store.database import Database
+from triage.service.tokens import TokenRegister
 from triage.settings.schema import Settings
 
 
@@ -16,6 +18,9 @@ class Context:
         self.credentials = Credentials(settings.service)
         settings.service.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.database = Database(settings.service)
+        self.tokens = TokenRegister(self.credentials, self.database, self.clock)
+        self.sightings = Sightings(self.database, self.clock)
+        self.started_at = self.clock.now()
         self.dumps_dir = settings.service.data_dir / "dumps"
         self.dumps_dir.mkdir(mode=0o700, exist_ok=True)
 

@@ -1,30 +1,47 @@
 """Issue and check tokens and the keys in links.
 
 Each is an HMAC made with the service's one secret, so none has to be stored. Sites keep their
-tokens and links across upgrades, so the signed texts here must never change.
+tokens and links across upgrades, so the signed texts here must never change. A token is one of
+
+    <role>:<cluster>:<name>:<signature>
+    <role>:<cluster>:<name>:<serial>.<expiry>:<signature>
+
+The serial tells a token from a revoked one of the same holder. tokens.py keeps the revocations.
 """
 
-import contextlib
+import hashlib
 import hmac
-import os
+import re
 import secrets
-from pathlib import Path
 from typing import NamedTuple
 
 from triage.settings.schema import ServiceSettings, read_token
-from triage.util.atomic_write import atomic_write
+from triage.util.atomic_write import create_for_folders_owner
 from triage.util.errors import TriageError
+
+_TOKEN = re.compile(r"([^:]+):([^:]+):([^:]+):(?:([0-9a-f]*)\.([0-9]{0,12}):)?[0-9a-f]{40}")
 
 
 class Caller(NamedTuple):
-    """Whom a token was issued to.
+    """Whom a token was issued to. A token begins with these fields, so their order is fixed."""
 
-    A token is these fields and a signature, joined by colons, so their order must never change.
-    """
-
-    role: str  # One of node, controller and admin.
+    role: str  # One of node, join, controller and admin.
     cluster: str
     name: str  # A node's host name, or an admin's own name.
+
+
+class Token(NamedTuple):
+    """A token whose signature is ours."""
+
+    text: str
+    caller: Caller
+    serial: str
+    expires_at: int | None
+
+    @property
+    def id(self) -> str:
+        """The name by which lists show it. The token cannot be made from it."""
+        return hashlib.sha256(self.text.encode()).hexdigest()[:16]
 
 
 class Credentials:
@@ -33,22 +50,36 @@ class Credentials:
         path = settings.secret_file or data_dir / "secret"
         try:
             if not settings.secret_file and not path.exists():
-                _create_secret(path)
+                data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+                create_for_folders_owner(path, secrets.token_hex(32).encode())
         except OSError as error:
             problem = f"cannot use service.data_dir ({data_dir}): {error.strerror}"
             raise TriageError(problem) from error
         self._secret = read_token(path, "the service's secret").encode()
 
-    def issue(self, caller: Caller) -> str:
+    def sign(self, caller: Caller, serial: str = "", expires_at: int | None = None) -> Token:
         claim = ":".join(caller)
-        return f"{claim}:{self._sign(claim)}"
+        if serial or expires_at:
+            claim += f":{serial}.{expires_at or ''}"
+        return Token(f"{claim}:{self._sign(claim)}", caller, serial, expires_at)
 
-    def check(self, token: str) -> Caller | None:
+    def read(self, text: str) -> Token | None:
+        """Return the token, or None if it is not ours. It may have expired, or be revoked."""
+        fields = _TOKEN.fullmatch(text)
+        if fields is None:
+            return None
+        role, cluster, name, serial, expiry = fields.groups("")
+        token = self.sign(Caller(role, cluster, name), serial, int(expiry) if expiry else None)
+        return token if same_secret(text, token.text) else None
+
+    def issue(self, caller: Caller) -> str:
+        """Return the caller's first token, which never expires."""
+        return self.sign(caller).text
+
+    def check(self, text: str) -> Caller | None:
         """Return the token's holder, or None if the token is not ours."""
-        *fields, _ = token.split(":")
-        if len(fields) == 3 and same_secret(token, self.issue(Caller(*fields))):
-            return Caller(*fields)
-        return None
+        token = self.read(text)
+        return token.caller if token else None
 
     def report_key(self, incident_id: int) -> str:
         """Return the key in the link to an incident's report."""
@@ -76,16 +107,3 @@ class Credentials:
 def same_secret(given: str, expected: str) -> bool:
     """Compare two secrets in constant time."""
     return hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace"))
-
-
-def _create_secret(path: Path) -> None:
-    """Write a new secret. If another process has just written one, that one stands."""
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (
-        contextlib.suppress(FileExistsError),
-        atomic_write(path, durable=True, overwrite=False) as file,
-    ):
-        file.write(secrets.token_hex(32).encode())
-        if os.geteuid() == 0:  # Root may issue a token before the service's user has ever run.
-            folder = path.parent.stat()
-            os.fchown(file.fileno(), folder.st_uid, folder.st_gid)

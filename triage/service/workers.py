@@ -1,6 +1,7 @@
-"""The service's background work: analysing, sending messages, evaluating strikes and pruning.
+"""The service's background work, such as analysing, sending messages and pruning.
 
-Only the replica that holds the leader lock does it, so that nothing is done twice.
+Only the replica that holds the leader lock does it, so that nothing is done twice. The exception is
+storing sightings, which each replica gathers for itself.
 """
 
 import threading
@@ -9,7 +10,7 @@ from contextlib import contextmanager
 
 from sqlalchemy.exc import DBAPIError
 
-from triage.service import retention
+from triage.service import coverage, retention
 from triage.service.context import Context
 from triage.service.incidents import analysis
 from triage.service.leader import LeaderLock
@@ -34,11 +35,14 @@ def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
     def start(name: str, work: Callable[[], None], interval_s: float) -> threading.Thread:
         return start_periodic(name, lambda: _as_leader(work, lock, stop), interval_s, stop=stop)
 
+    silence_poll_s = min(context.settings.service.report_deadline_s / 2, 30)
     threads = [
         start("analysing", lambda: analysis.analyse_due(context, lock.held), 0.2),
         start("sending messages", lambda: outbox.send_due(context, messenger, lock.held), 0.2),
         start("evaluating strikes", lambda: apply_policy.evaluate_strikes(context), 1),
+        start("looking for silent nodes", lambda: coverage.raise_alarms(context), silence_poll_s),
         start("pruning", lambda: retention.prune(context), 600),
+        start_periodic("storing sightings", lambda: _store_sightings(context), 1, stop=stop),
     ]
     yield
     stop.set()
@@ -48,11 +52,22 @@ def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
 
 def _as_leader(work: Callable[[], None], lock: LeaderLock, stop: threading.Event) -> None:
     """Wait until this replica is the leader, and then do the work once."""
-    try:
+    with _expecting_outages():
         while not lock.held():
             if stop.wait(_LOCK_POLL_S):
                 return
         work()
+
+
+def _store_sightings(context: Context) -> None:
+    with _expecting_outages():
+        context.sightings.store()
+
+
+@contextmanager
+def _expecting_outages() -> Iterator[None]:
+    try:
+        yield
     except DBAPIError as error:
         # An outage is no bug. SQLAlchemy's own message would also quote the statement's values.
         raise TriageError(f"the database said: {error.orig}") from error

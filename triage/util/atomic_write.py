@@ -42,6 +42,20 @@ def atomic_write(
         _sync_folder(path.parent)
 
 
+def create_for_folders_owner(path: Path, data: bytes) -> None:
+    """Write a private file unless there is one. If root writes it, the folder's owner gets it.
+
+    Root may issue a token before the service's user has ever run.
+    """
+    if path.exists():
+        return
+    with suppress(FileExistsError), atomic_write(path, durable=True, overwrite=False) as file:
+        file.write(data)
+        if os.geteuid() == 0:
+            folder = path.parent.stat()
+            os.fchown(file.fileno(), folder.st_uid, folder.st_gid)
+
+
 def _open_private(path: str, flags: int) -> int:
     """Create the file for its owner alone, so that nobody opens it before its mode is set."""
     return os.open(path, flags, 0o600)

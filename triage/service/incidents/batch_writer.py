@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 from triage.model.node_report import NodeReport
 from triage.service.context import Context
 from triage.service.incidents.intake import Intake
-from triage.service.quarantine import apply_policy
+from triage.service.quarantine import apply_policy, kernel_faults
 from triage.service.store.tables import ReportRow
 
 _BATCH_REPORTS = 256
@@ -100,6 +100,7 @@ class BatchWriter:
             ids = [report.id for _, report in parsed]
             stored_ids = set(session.scalars(select(ReportRow.id).where(ReportRow.id.in_(ids))))
             for upload, report in parsed:
+                self._context.sightings.report(upload.cluster, report.node)
                 # A node sends a report again if it did not hear the first acknowledgement.
                 if report.id not in stored_ids:
                     stored_ids.add(report.id)
@@ -108,6 +109,7 @@ class BatchWriter:
     def _add(self, session: Session, intake: Intake, upload: Upload, report: NodeReport) -> None:
         context = self._context
         row = intake.add_report(upload.cluster, report, upload.body)
+        kernel_faults.adopt(session, row, report.node, report.host)
         attempt = apply_policy.on_service_clock(context, report.attempt, upload.age_s)
         events = apply_policy.new_host_events(
             context, session, upload.cluster, report.node, report.host, attempt, upload.rebooted

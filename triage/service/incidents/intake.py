@@ -36,6 +36,7 @@ class Intake:
     def __init__(self, context: Context, session: Session) -> None:
         self._session = session
         self._clock = context.clock
+        self._sightings = context.sightings
         self._deadline_s = context.settings.service.report_deadline_s
         self._attempts_by_job: dict[tuple[str, str], list[AttemptRow]] = {}
         self._reports_by_attempt: dict[int, dict[str, _StoredReport]] = {}
@@ -82,6 +83,7 @@ class Intake:
         row.user = attempt.user
         row.job_name = ended.name
         row.family = ended.family
+        row.alias = ended.alias
         row.notify = ended.notify
         row.nodes = ended.nodes
         row.pods = ended.pods
@@ -89,6 +91,8 @@ class Intake:
         row.ended_at = attempt.ended_at
         self._add_scheduler_facts(row, ended.scheduler)
         policy_inputs.count_job(self._session, cluster, ended.nodes, attempt.ended_at)
+        awaited = [node for node in ended.nodes if not self._has_full_report(row, node)]
+        self._sightings.unreported_job(cluster, awaited, ended.alias or attempt.job_id)
         self._schedule_analysis(row)
 
     def all_nodes_reported(self, row: AttemptRow) -> bool:

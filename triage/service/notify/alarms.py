@@ -62,7 +62,7 @@ def host_redrained(context: Context, session: Session, row: QuarantineRow) -> No
 def job_in_cluster_event(context: Context, session: Session, attempt: AttemptRow) -> None:
     title = "Several users' jobs hung within minutes"
     advice = "Look at what they share, such as storage or the network. No host gets a strike."
-    item = f"job {attempt.job_id} of {attempt.user}: {attempt.cause}"
+    item = f"job {attempt.alias or attempt.job_id} of {attempt.user}: {attempt.cause}"
     _add_to_alarm(context, session, attempt.cluster, title, advice, item)
 
 
@@ -70,6 +70,12 @@ def flapped_together(context: Context, session: Session, cluster: str, event: Ho
     advice = "Look at what they share, such as a switch. No host gets a strike."
     item = f"{event.host}: {event.code} during job {event.attempt.job_id}"
     _add_to_alarm(context, session, cluster, "Links flapped on many hosts together", advice, item)
+
+
+def node_is_silent(context: Context, session: Session, cluster: str, node: str, why: str) -> None:
+    title = "Nodes run jobs and do not report"
+    advice = "A fault on them would go unseen. `nccl-triage nodes` says more."
+    _add_to_alarm(context, session, cluster, title, advice, f"{node}: {why}")
 
 
 def _add_to_alarm(

@@ -17,6 +17,7 @@ from triage.service.context import Context
 from triage.service.store.tables import MessageRow
 
 FAILURES_SHOWN_S = 7 * DAY_S
+RETRIED_FOR_DAYS = 3
 _LONGEST_PAUSE_S = 300
 
 log = logging.getLogger(__name__)
@@ -168,17 +169,21 @@ def _record_result(
 ) -> None:
     """Store what came of sending. `sent` is the row as it was then, and may have changed since."""
     row.failing = not isinstance(result, Posted)
-    if isinstance(result, TryLater):
+    row.retried_since = row.retried_since or now
+    if isinstance(result, TryLater) and now - row.retried_since < RETRIED_FOR_DAYS * DAY_S:
         backoff_s = min(2 ** min(row.tries, 10), _LONGEST_PAUSE_S)
         row.status = f"will retry: {result}"
         row.due_at = now + max(result.after_s, backoff_s)
         row.tries += 1
         return
     row.tries = 0
+    row.retried_since = None
     if isinstance(result, Posted):
         row.status = "sent"
         row.posted = list(result)
         row.posted_dedup_key = Message.model_validate(sent.body).dedup_key
+    elif isinstance(result, TryLater):
+        row.status = f"not sent in {RETRIED_FOR_DAYS} days: {result}"
     else:
         row.status = f"not sent: {result}"
     if row.body == sent.body:  # An edit that was made meanwhile stays due.

@@ -11,7 +11,7 @@ from sqlalchemy import delete, distinct, exists, func, select
 from sqlalchemy.orm import Session
 
 from triage.model.node_report import Attempt, HostFacts
-from triage.model.policy import AttemptRef, HostEvent
+from triage.model.policy import NO_ATTEMPT, AttemptRef, HostEvent
 from triage.model.verdict import Verdict
 from triage.policy import guards, host_events, rules
 from triage.service.context import Context
@@ -26,11 +26,11 @@ _TOO_SOON_FOR_A_REPAIR_S = 120
 def on_service_clock(context: Context, attempt: Attempt, age_s: float = 0) -> AttemptRef:
     """Date a node's attempt by the service's clock, since the node's may be wrong.
 
-    The attempt ended `age_s` ago. Its id is 0 until `on_host_events` fills it in.
+    The attempt ended `age_s` ago. `on_host_events` fills in its id.
     """
     ended_at = context.clock.now() - age_s
     lasted_s = max(attempt.ended_at - attempt.started_at, 0)
-    return AttemptRef(0, attempt.job_id, attempt.user, ended_at - lasted_s, ended_at)
+    return AttemptRef(NO_ATTEMPT, attempt.job_id, attempt.user, ended_at - lasted_s, ended_at)
 
 
 def new_host_events(
@@ -79,7 +79,7 @@ def on_host_events(
         # restart on a cordoned node, so its start proves no resume.
         if not (attempt.key or job_is_running):
             _notice_resume(context, session, cluster, faults[0])
-        _decide_on_faults(context, session, cluster, faults)
+        decide_on_faults(context, session, cluster, faults)
     propose_suspects(context, session, cluster, events)
 
 
@@ -97,7 +97,7 @@ def decide_faults_since_resume(context: Context, session: Session, row: Quaranti
         HostEventRow.seen_at > context.clock.now() - _TOO_SOON_FOR_A_REPAIR_S,
     )
     if faults:
-        _decide_on_faults(context, session, row.cluster, faults)
+        decide_on_faults(context, session, row.cluster, faults)
 
 
 def store_verdict_events(
@@ -192,9 +192,10 @@ def _notice_resume(context: Context, session: Session, cluster: str, fault: Host
         entries.resumed_by_hand(context, session, row, fault.attempt.started_at)
 
 
-def _decide_on_faults(
+def decide_on_faults(
     context: Context, session: Session, cluster: str, faults: list[HostEvent]
 ) -> None:
+    """Decide on one host's new faults, which are already stored."""
     policy = context.settings.policy
     hosts_with_same_fault = select(func.count(distinct(HostEventRow.host))).where(
         HostEventRow.cluster == cluster,

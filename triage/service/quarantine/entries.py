@@ -10,6 +10,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from triage.model.admin_api import AuditAction, Quarantine, QuarantineState
+from triage.model.policy import HostEvent
 from triage.policy.rules import STRENGTH, Decision
 from triage.reports.slack import quarantine_message
 from triage.service.context import Context
@@ -134,13 +135,15 @@ def _has_new_grounds(decision: Decision, row: QuarantineRow) -> bool:
 
 def _add_evidence(row: QuarantineRow, decision: Decision) -> None:
     """Add the decision's evidence to the entry. What got a host drained stays in front."""
-    new = [
-        f"Job {event.attempt.job_id} of {event.attempt.user}: {event.text}"
-        for event in decision.evidence
-    ]
+    new = [_evidence_line(event) for event in decision.evidence]
     older = [line for line in row.evidence if line not in new]
     ordered = older + new if row.state in HOLDING else new + older
     row.evidence = ordered[:_EVIDENCE_KEPT]
+
+
+def _evidence_line(event: HostEvent) -> str:
+    attempt = event.attempt
+    return f"Job {attempt.job_id} of {attempt.user}: {event.text}" if attempt.job_id else event.text
 
 
 def _write_message(context: Context, session: Session, row: QuarantineRow) -> None:

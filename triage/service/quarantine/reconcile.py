@@ -53,8 +53,14 @@ def follow_scheduler(
     now = context.clock.now()
     before = session.get(ClusterRow, cluster)
     last_heard_at = before.heard_at if before else 0
-    partitions = {node.name: node.partitions for node in nodes}
-    session.merge(ClusterRow(name=cluster, partitions=partitions, heard_at=now))
+    listing = ClusterRow(
+        name=cluster,
+        partitions={node.name: node.partitions for node in nodes},
+        with_jobs=[node.name for node in nodes if node.has_jobs],
+        out_of_service=[node.name for node in nodes if not node.in_service],
+        heard_at=now,
+    )
+    session.merge(listing)
     by_name = {node.name: node for node in nodes}
     for row in entries.open_rows(session, cluster):
         node = by_name.get(row.host)

@@ -19,6 +19,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
 from triage.settings.schema import ServiceSettings, read_token
+from triage.util.atomic_write import create_for_folders_owner
 from triage.util.errors import TriageError
 
 _WRITE_LOCK_ID = 0x6E63636C  # The PostgreSQL advisory lock that every transaction takes.
@@ -59,7 +60,7 @@ class Database:
 
 
 def _sqlite(path: Path) -> Engine:
-    path.touch(mode=0o600)
+    create_for_folders_owner(path, b"")
     engine = create_engine(URL.create("sqlite", database=str(path)))
     event.listen(engine, "connect", _configure_sqlite)
     event.listen(engine, "begin", lambda c: c.exec_driver_sql("BEGIN IMMEDIATE"))

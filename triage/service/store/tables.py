@@ -44,6 +44,7 @@ class AttemptRow(Base):
     user: Mapped[str]
     job_name: Mapped[str] = mapped_column(default="")
     family: Mapped[str] = mapped_column(default="")
+    alias: Mapped[str] = mapped_column(default="", server_default="")
     notify: Mapped[str] = mapped_column(default="")
     # None until the controller has announced the attempt.
     nodes: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
@@ -97,7 +98,50 @@ class ClusterRow(Base):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     partitions: Mapped[dict[str, list[str]]] = mapped_column(JSON)  # By host, for every host.
+    with_jobs: Mapped[list[str] | None] = mapped_column(JSON)
+    out_of_service: Mapped[list[str] | None] = mapped_column(JSON)
     heard_at: Mapped[float]
+
+
+class NodeRow(Base):
+    """What has been seen of one node. A time of 0 means never."""
+
+    __tablename__ = "nodes"
+
+    cluster: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    heard_at: Mapped[float]
+    reported_at: Mapped[float]  # When it last reported at the end of a job.
+    agent_overdue_at: Mapped[float | None]  # None if it runs no agent.
+
+    # From its last Heartbeat. None if it has sent none.
+    version: Mapped[str | None]
+    kernel_log_problem: Mapped[str | None]
+    spool_waiting: Mapped[int | None]
+    disk_is_full: Mapped[bool]
+
+    refused_at: Mapped[float]
+    refusal: Mapped[str]
+    # The first job that ended on it after its last report, and when that was announced.
+    unreported_at: Mapped[float]
+    unreported_job: Mapped[str]
+    alarm_raised: Mapped[bool]
+
+    @classmethod
+    def blank(cls, cluster: str, name: str) -> "NodeRow":
+        """Return the row of a node of which nothing has been seen."""
+        return cls(
+            cluster=cluster,
+            name=name,
+            heard_at=0,
+            reported_at=0,
+            disk_is_full=False,
+            refused_at=0,
+            refusal="",
+            unreported_at=0,
+            unreported_job="",
+            alarm_raised=False,
+        )
 
 
 class JobCountRow(Base):
@@ -214,6 +258,7 @@ class MessageRow(Base):
     created_at: Mapped[float]
     due_at: Mapped[float | None] = mapped_column(index=True)
     tries: Mapped[int] = mapped_column(default=0)
+    retried_since: Mapped[float | None]
     posted: Mapped[list[Any] | None] = mapped_column(JSON(none_as_null=True))  # An outbox.Posted.
     posted_dedup_key: Mapped[str | None] = mapped_column("posted_gist")
 
@@ -224,6 +269,23 @@ class OptOutRow(Base):
     __tablename__ = "opt_outs"
 
     user: Mapped[str] = mapped_column(primary_key=True)
+
+
+class TokenRow(Base):
+    """A token that was issued, used or revoked. The token itself is not stored."""
+
+    __tablename__ = "tokens"
+    __table_args__ = (Index("tokens_by_name", "name"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    role: Mapped[str]
+    cluster: Mapped[str]
+    name: Mapped[str]
+    serial: Mapped[str]
+    expires_at: Mapped[float | None]
+    issued_at: Mapped[float | None]  # None if it became known only by being used.
+    last_used_at: Mapped[float | None]
+    revoked_at: Mapped[float | None]
 
 
 class SignInRow(Base):

@@ -15,8 +15,10 @@ from starlette.datastructures import MutableHeaders
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from triage.model.node_health import NODE_HEADER
 from triage.service.context import Context
 from triage.service.credentials import Caller
+from triage.service.tokens import TokenRefused
 from triage.service.web.rate_limit import PER_SECOND, RateLimit
 
 JSON = "application/json"
@@ -41,7 +43,9 @@ class AccessRule(NamedTuple):
 class AccessControl:
     def __init__(self, app: ASGIApp, context: Context, rules: Sequence[AccessRule]) -> None:
         self._app = app
-        self._credentials = context.credentials
+        self._tokens = context.tokens
+        self._sightings = context.sightings
+        self._refreshing = asyncio.Lock()
         self._rate_limit = RateLimit(context.clock)
         self._upload_slots = asyncio.Semaphore(LARGE_UPLOADS_AT_ONCE)
         self._routes = [
@@ -59,6 +63,7 @@ class AccessControl:
         request = Request(scope)
         try:
             if rule.role:
+                await self._learn_revocations()
                 request.state.caller = self._authenticate(request, rule.role)
             _check_declared_size(request, rule.max_bytes)
         except HTTPException as refusal:
@@ -82,18 +87,38 @@ class AccessControl:
                     return rule
         return None
 
+    async def _learn_revocations(self) -> None:
+        """Let one request read the revoked tokens again, while those behind it wait."""
+        async with self._refreshing:
+            if self._tokens.needs_refresh:
+                await asyncio.to_thread(self._tokens.refresh)
+
     def _authenticate(self, request: Request, role: str) -> Caller:
         """Return the holder of the request's token, if it has this role and is within its rate."""
-        scheme, token = get_authorization_scheme_param(request.headers.get("authorization"))
-        caller = self._credentials.check(token) if scheme.lower() == "bearer" else None
-        if caller is None:
-            raise HTTPException(401, "a valid token is needed", {"WWW-Authenticate": "Bearer"})
+        scheme, text = get_authorization_scheme_param(request.headers.get("authorization"))
+        try:
+            token = self._tokens.check(text if scheme.lower() == "bearer" else "")
+        except TokenRefused as error:
+            self._note_refusal(request, role, text, str(error))
+            raise HTTPException(401, str(error), {"WWW-Authenticate": "Bearer"}) from error
+        caller = token.caller
         if caller.role != role:
-            raise HTTPException(403, f"this needs a token for the role {role}, not {caller.role}")
+            why = f"this needs a token for the role {role}, not {caller.role}"
+            self._note_refusal(request, role, text, why)
+            raise HTTPException(403, why)
+        self._sightings.token_use(token)
         if not self._rate_limit.allows(caller):
             limit = f"the limit of {PER_SECOND} requests a second"
             raise HTTPException(429, f"this token is over {limit}", {"Retry-After": "1"})
         return caller
+
+    def _note_refusal(self, request: Request, role: str, token: str, why: str) -> None:
+        """Note which node was refused. One of release 0.1 names itself only in its token."""
+        if role not in ("node", "join"):
+            return
+        _, cluster, name, *_ = [*token[:1000].split(":"), "", ""]
+        node = request.headers.get(NODE_HEADER, name)
+        self._sightings.refusal(cluster, node[:300], why)
 
 
 def too_large(max_bytes: int) -> HTTPException:

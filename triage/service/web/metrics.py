@@ -1,6 +1,6 @@
-"""The Prometheus metrics behind `/metrics`. They are counts, and name no job, user or host."""
+"""The Prometheus metrics behind `/metrics`. They name nodes, but no job or user."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, ProcessCollector
@@ -9,6 +9,8 @@ from prometheus_client.registry import Collector
 from sqlalchemy import Executable, func, literal, select
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from triage.model.node_health import NodeCoverage
+from triage.service import coverage
 from triage.service.context import Context
 from triage.service.store.tables import AttemptRow, ClusterRow, MessageRow, QuarantineRow
 
@@ -18,6 +20,23 @@ class _Gauge(NamedTuple):
     help: str
     labels: list[str]
     query: Executable  # Each of its rows holds the labels' values, and then the gauge's.
+
+
+# A node that has not said is left out of a gauge.
+_NODE_GAUGES: dict[str, tuple[str, Callable[[NodeCoverage], float | None]]] = {
+    "last_heard_timestamp_seconds": (
+        "When the node was last heard, or 0 if never.",
+        lambda node: node.last_heard.timestamp() if node.last_heard else 0,
+    ),
+    "agent_up": ("1 if the node's agent sends its heartbeats.", lambda node: node.agent),
+    "kernel_log_readable": (
+        "1 if the node can read its kernel log.",
+        lambda node: node.kernel_log_readable,
+    ),
+    "spool_waiting": ("The files that the node has yet to send.", lambda node: node.spool_waiting),
+    "token_refused": ("1 if the node's token is refused.", lambda node: node.token_refused),
+    "silent": ("1 if the node runs jobs and does not report.", lambda node: node.silent),
+}
 
 
 class Metrics(Collector):
@@ -57,6 +76,24 @@ class Metrics(Collector):
             for *label_values, value in rows:
                 family.add_metric(label_values, float(value or 0))
             yield family
+        yield from _node_gauges(coverage.of_all_nodes(self._context))
+
+
+def _node_gauges(nodes: list[NodeCoverage]) -> Iterator[GaugeMetricFamily]:
+    info = GaugeMetricFamily(
+        "nccl_triage_node_info",
+        "Always 1, for each node that a scheduler lists.",
+        labels=["cluster", "node", "version"],
+    )
+    for node in nodes:
+        info.add_metric([node.cluster, node.name, node.version or ""], 1)
+    yield info
+    for name, (text, value_of) in _NODE_GAUGES.items():
+        family = GaugeMetricFamily(f"nccl_triage_node_{name}", text, labels=["cluster", "node"])
+        for node in nodes:
+            if (value := value_of(node)) is not None:
+                family.add_metric([node.cluster, node.name], value)
+        yield family
 
 
 def _gauges(now: float) -> list[_Gauge]:

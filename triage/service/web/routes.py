@@ -15,6 +15,7 @@ RULES = [
     AccessRule(nodes.report_router, "node", BYTES, MAX_REPORT_BYTES),
     AccessRule(nodes.bundle_router, "node", BYTES, MAX_BUNDLE_BYTES, is_large_upload=True),
     AccessRule(nodes.router, "node", JSON, MAX_REPORT_BYTES),
+    AccessRule(nodes.join_router, "join", JSON, _MAX_FORM_BYTES),
     AccessRule(controllers.router, "controller", JSON, MAX_REPORT_BYTES),
     AccessRule(admins.router, "admin", JSON, MAX_REPORT_BYTES),
     AccessRule(health.router, None, BYTES, _MAX_FORM_BYTES),

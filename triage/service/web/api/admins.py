@@ -1,4 +1,4 @@
-"""The routes behind the commands `incidents` and `quarantine`. They need an admin's token."""
+"""The routes behind `incidents`, `quarantine` and `nodes`. They need an admin's token."""
 
 from typing import Annotated
 
@@ -16,8 +16,10 @@ from triage.model.admin_api import (
     Quarantine,
     ReplayRow,
 )
+from triage.model.node_health import NodeCoverage
 from triage.model.policy import Policy
 from triage.reports.slack import alarm_message
+from triage.service import coverage
 from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
 from triage.service.quarantine import admin_commands, entries, replay
@@ -83,6 +85,12 @@ def show_hosts(
     """Show each host's entries, evidence, incidents and audit log."""
     with context.database.transaction() as session:
         return queries.host_histories(context, session, host, cluster)
+
+
+@router.get("/coverage")
+def show_coverage(context: ServiceContext) -> list[NodeCoverage]:
+    """Show how well each node that a scheduler lists is watched."""
+    return coverage.of_all_nodes(context)
 
 
 @router.post("/orders")

@@ -71,7 +71,7 @@ def list_hosts(caller: TokenHolder, context: ServiceContext) -> list[Quarantine]
 @router.post("/node-tokens")
 def issue_node_token(caller: TokenHolder, node: NodeName, context: ServiceContext) -> str:
     """Issue a token for one of the cluster's nodes. The controller has checked who is asking."""
-    return context.credentials.issue(Caller("node", caller.cluster, node.name))
+    return context.tokens.issue(Caller("node", caller.cluster, node.name))
 
 
 @router.get("/silence")

@@ -1,4 +1,4 @@
-"""The routes for probes and Prometheus. They need no token, and name no job or host."""
+"""The routes for probes and Prometheus. They need no token, and name no job or user."""
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest

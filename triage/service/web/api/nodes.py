@@ -12,12 +12,15 @@ from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
 from triage.model.fields import first_problem
+from triage.model.node_health import Heartbeat, KernelFaults
 from triage.model.node_report import MAX_REPORT_BYTES, FaultAlert, NodeReport, VerdictStatus
+from triage.model.scheduler import NodeName
 from triage.model.verdict import Verdict
+from triage.service.context import Context
 from triage.service.credentials import Caller
 from triage.service.incidents.batch_writer import Upload
 from triage.service.incidents.intake import Intake
-from triage.service.quarantine import apply_policy, entries
+from triage.service.quarantine import apply_policy, entries, kernel_faults, policy_inputs
 from triage.service.store.tables import AttemptRow, ReportRow
 from triage.service.web.access import BYTES, too_large
 from triage.service.web.dependencies import ServiceContext, TokenHolder
@@ -27,6 +30,7 @@ from triage.util.atomic_write import atomic_write
 ReportId = Annotated[str, Path(pattern=r"^[0-9a-f]{32}$")]
 
 router = APIRouter(prefix="/v1", route_class=JsonRoute)
+join_router = APIRouter(prefix="/v1", route_class=JsonRoute)
 # These two take bodies that are not JSON, so routes.py gives each a rule of its own.
 report_router = APIRouter(prefix="/v1")
 bundle_router = APIRouter(prefix="/v1")
@@ -36,6 +40,7 @@ bundle_router = APIRouter(prefix="/v1")
 async def add_report(
     request: Request,
     caller: TokenHolder,
+    context: ServiceContext,
     body: Annotated[bytes, Body(media_type=BYTES, description="A NodeReport, as zstd of JSON")],
     age_s: Annotated[float, Query(ge=0, lt=1e11)] = 0,
     rebooted: bool = False,
@@ -48,7 +53,7 @@ async def add_report(
             report = NodeReport.model_validate_json(_decompress(compressed))
         except ValidationError as error:
             raise invalid_body(first_problem(error)) from error
-        _require_own_node(caller, report.node)
+        _require_own_node(context, caller, report.node)
         return report
 
     upload = Upload(caller.cluster, body, parse, age_s, rebooted)
@@ -82,17 +87,46 @@ def add_fault(caller: TokenHolder, alert: FaultAlert, context: ServiceContext) -
 
     The node holds its job, and asks again, until the answer is false.
     """
-    _require_own_node(caller, alert.node)
+    _require_own_node(context, caller, alert.node)
     with context.database.transaction() as session:
         attempt = apply_policy.on_service_clock(context, alert.attempt)
         events = apply_policy.new_host_events(
             context, session, caller.cluster, alert.node, alert.host, attempt
         )
-        if faults := [event for event in events if event.kind == "fault"]:
+        faults = [event for event in events if event.kind == "fault"]
+        if faults or kernel_faults.unadopted(session, caller.cluster, alert.node, alert.host):
             row = Intake(context, session).add_alert(caller.cluster, alert)
+            kernel_faults.adopt(session, row, alert.node, alert.host)
             apply_policy.on_host_events(context, session, row, faults, alert.running)
         entry = entries.open_row(session, caller.cluster, alert.node)
         return entry is not None and entry.state == "draining"
+
+
+@router.post("/kernel-faults")
+def add_kernel_faults(caller: TokenHolder, found: KernelFaults, context: ServiceContext) -> bool:
+    """Decide on the fatal faults that a node's agent found. Sending them again does no harm."""
+    _require_own_node(context, caller, found.node)
+    with context.database.transaction() as session:
+        kernel_faults.decide(context, session, caller.cluster, found)
+    return True
+
+
+@router.post("/heartbeats")
+async def add_heartbeat(caller: TokenHolder, beat: Heartbeat, context: ServiceContext) -> bool:
+    """Note a node's own health."""
+    _require_own_node(context, caller, beat.node)
+    context.sightings.heartbeat(caller.cluster, beat)
+    return True
+
+
+@join_router.post("/join")
+def join(caller: TokenHolder, node: NodeName, context: ServiceContext) -> str:
+    """Trade a join token for the token of a node that the cluster's scheduler lists."""
+    with context.database.transaction() as session:
+        is_listed = node.name in policy_inputs.partitions(session, caller.cluster)
+    if not is_listed:
+        raise HTTPException(409, f"the scheduler does not list a node {node.name}")
+    return context.tokens.issue(Caller("node", caller.cluster, node.name))
 
 
 @router.get("/reports/{report_id}/verdict")
@@ -146,6 +180,8 @@ def _own_attempt(session: Session, caller: Caller, report_id: str) -> AttemptRow
     return attempt if attempt.cluster == caller.cluster else None
 
 
-def _require_own_node(caller: Caller, node: str) -> None:
+def _require_own_node(context: Context, caller: Caller, node: str) -> None:
     if node != caller.name:
-        raise HTTPException(403, f"the token of {caller.name} cannot report on {node}")
+        why = f"the token of {caller.name} cannot report on {node}"
+        context.sightings.refusal(caller.cluster, node, why)
+        raise HTTPException(403, why)

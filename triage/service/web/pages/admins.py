@@ -1,5 +1,6 @@
-"""The admins' review pages: the quarantine list, hosts, incidents and the audit log."""
+"""The admins' review pages: the quarantine list, hosts, coverage, incidents and the audit log."""
 
+from collections import Counter
 from typing import Annotated, get_args
 
 from fastapi import APIRouter, Query, Response
@@ -9,7 +10,9 @@ from sqlalchemy.orm import Session
 
 from triage.model.admin_api import AdminCommand
 from triage.model.fields import first_problem
+from triage.model.node_health import STATUSES
 from triage.model.verdict import Cause
+from triage.service import coverage
 from triage.service.context import Context
 from triage.service.notify import outbox
 from triage.service.quarantine import admin_commands, entries
@@ -22,6 +25,7 @@ from triage.util.errors import TriageError
 from triage.util.ranges import unfold_hosts
 
 _PAGE_LENGTH = 100
+_NODES_PER_PAGE = 1000
 router = APIRouter(include_in_schema=False)
 
 
@@ -79,6 +83,23 @@ def host(cluster: str, host: str, visitor: SignedIn, context: ServiceContext) ->
         )
     days = context.settings.policy.strike_days
     return render(context, "host.html", visitor=visitor, history=found[0], days=days)
+
+
+@router.get("/admin/nodes")
+def nodes(
+    visitor: SignedIn, context: ServiceContext, page: Annotated[int, Query(ge=0)] = 0
+) -> HTMLResponse:
+    """List the nodes' coverage, with the worst first."""
+    every = sorted(coverage.of_all_nodes(context), key=lambda node: STATUSES.index(node.status))
+    start = page * _NODES_PER_PAGE
+    return render(
+        context,
+        "nodes.html",
+        visitor=visitor,
+        counts=Counter(node.status for node in every),
+        nodes=every[start : start + _NODES_PER_PAGE],
+        next_page=page + 1 if start + _NODES_PER_PAGE < len(every) else None,
+    )
 
 
 @router.get("/admin/log")
@@ -147,11 +168,13 @@ def send_again(_: FormSender, context: ServiceContext, back: FormField = "") -> 
 def _overview(
     context: Context, visitor: Visitor, status: int = 200, problem: str = ""
 ) -> HTMLResponse:
+    blind_spots = [node.name for node in coverage.of_all_nodes(context) if node.is_blind_spot]
     with context.database.transaction() as session:
         listed = [entries.view(row) for row in entries.open_rows(session)]
         values = {
             "quarantined": [entry for entry in listed if entry.state != "proposed"],
             "proposed": [entry for entry in listed if entry.state == "proposed"],
+            "blind_spots": blind_spots,
             "policy_status": queries.policy_status(context, session),
             "alarms": queries.recent_alarms(context, session),
             "failures": queries.failing_messages(context, session),

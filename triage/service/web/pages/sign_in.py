@@ -11,8 +11,10 @@ from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from sqlalchemy import delete
 
-from triage.service.credentials import same_secret
+from triage.service.context import Context
+from triage.service.credentials import Token, same_secret
 from triage.service.store.tables import SignInRow
+from triage.service.tokens import TokenRefused
 from triage.service.web.dependencies import ServiceContext
 from triage.service.web.pages.forms import SAME_ORIGIN, FormField, go_back
 from triage.service.web.pages.render import render
@@ -65,15 +67,16 @@ FormSender = Annotated[Visitor, Depends(_form_sender)]
 
 @router.post("/sign-in", dependencies=[SAME_ORIGIN])
 def sign_in(context: ServiceContext, token: FormField = "", back: FormField = "") -> Response:
-    caller = context.credentials.check(token.strip())
-    if caller is None or caller.role != "admin":
-        problem = "That is not an admin's token."
+    valid = _admins_token(context, token.strip())
+    if valid is None:
+        problem = "That is not an admin's token, or it has expired or been revoked."
         return render(context, "sign_in.html", 401, back=back, problem=problem)
     cookie = secrets.token_urlsafe(32)
     digest = context.credentials.cookie_digest(cookie)
     expires_at = context.clock.now() + LASTS_S
+    expires_at = min(expires_at, valid.expires_at or expires_at)
     with context.database.transaction() as session:
-        session.add(SignInRow(digest=digest, admin=caller.name, expires_at=expires_at))
+        session.add(SignInRow(digest=digest, admin=valid.caller.name, expires_at=expires_at))
     response = go_back(back)
     secure = context.url.startswith("https:")
     # With `lax`, a link in Slack opens the page, but another site's form gets no cookie.
@@ -81,6 +84,17 @@ def sign_in(context: ServiceContext, token: FormField = "", back: FormField = ""
         COOKIE, cookie, LASTS_S, path="/admin", secure=secure, httponly=True, samesite="lax"
     )
     return response
+
+
+def _admins_token(context: Context, text: str) -> Token | None:
+    if context.tokens.needs_refresh:
+        context.tokens.refresh()
+    try:
+        token = context.tokens.check(text)
+    except TokenRefused:
+        return None
+    context.sightings.token_use(token)
+    return token if token.caller.role == "admin" else None
 
 
 @router.post("/sign-out")

@@ -1,0 +1,124 @@
+"""Work out how well each of the scheduler's nodes is watched, and raise the alarm for silent ones.
+
+sightings.py stores what this reads. `nccl-triage nodes`, `slurm check`, the review page and the
+metrics all show its result.
+"""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from triage.model.node_health import NodeCoverage, NodeStatus
+from triage.service.context import Context
+from triage.service.notify import alarms
+from triage.service.store.tables import ClusterRow, NodeRow
+
+# Collecting a job can be slow, so a node gets this many report deadlines before it is silent.
+_DEADLINES_WAITED = 2
+
+
+def of_all_nodes(context: Context) -> list[NodeCoverage]:
+    """Return the coverage of every node that a scheduler lists, in the scheduler's order."""
+    context.sightings.store()
+    with context.database.transaction() as session:
+        return [node.view() for node in _listed_nodes(context, session)]
+
+
+def raise_alarms(context: Context) -> None:
+    """Tell the admins of each node that has fallen silent, once until it reports again."""
+    context.sightings.store()
+    # No node could report while the service was down, and each needs a while to try again.
+    has_settled = context.clock.now() - context.started_at > _patience_s(context)
+    with context.database.transaction() as session:
+        for node in _listed_nodes(context, session):
+            row = node.row
+            if node.silence and has_settled and not row.alarm_raised:
+                row.alarm_raised = True
+                alarms.node_is_silent(context, session, row.cluster, row.name, node.status()[1])
+            elif row.alarm_raised and node.is_reporting:
+                row.alarm_raised = False
+
+
+class _Node:
+    """One listed node, as things stand now."""
+
+    def __init__(self, context: Context, row: NodeRow, has_jobs: bool, in_service: bool) -> None:
+        now = context.clock.now()
+        self.row = row
+        self.has_jobs = has_jobs
+        self.in_service = in_service
+        self.is_refused = row.refused_at > row.heard_at
+        self.has_agent = row.agent_overdue_at is not None and now <= row.agent_overdue_at
+        self.agent_is_down = row.agent_overdue_at is not None and not self.has_agent
+        waited_long = now - row.unreported_at > _patience_s(context)
+        self.owes_report = row.unreported_at > row.reported_at and waited_long
+
+    @property
+    def is_reporting(self) -> bool:
+        return not (self.owes_report or self.agent_is_down or self.is_refused)
+
+    @property
+    def silence(self) -> str:
+        """Say how the node runs jobs without reporting, or return an empty string."""
+        if self.owes_report and self.in_service:
+            return f"it sent no report on job {self.row.unreported_job}"
+        if self.has_jobs and self.agent_is_down:
+            return "it runs jobs, and its agent has stopped reporting"
+        if self.has_jobs and self.is_refused and not self.row.heard_at:
+            return "it runs jobs, and has never been heard"
+        return ""
+
+    def status(self) -> tuple[NodeStatus, str]:
+        """Return the node's worst problem, and a sentence on it."""
+        row = self.row
+        if self.is_refused:
+            return "token refused", f"its token is refused: {row.refusal}"
+        if self.silence:
+            return "silent", self.silence
+        if not row.heard_at:
+            return "never heard", "nothing has come from it"
+        if self.agent_is_down:
+            return "agent down", "its agent has stopped reporting"
+        if row.kernel_log_problem:
+            return "kernel log unreadable", row.kernel_log_problem
+        if row.disk_is_full:
+            return "disk full", "the disk of node.state_dir is full, so jobs can leave no dumps"
+        if not self.has_agent:
+            return "no agent", "a fault is found only when a job ends"
+        return "ok", ""
+
+    def view(self) -> NodeCoverage:
+        row = self.row
+        status, detail = self.status()
+        log_problem = row.kernel_log_problem
+        return NodeCoverage(
+            cluster=row.cluster,
+            name=row.name,
+            status=status,
+            detail=detail,
+            in_service=self.in_service,
+            last_heard=datetime.fromtimestamp(row.heard_at, UTC) if row.heard_at else None,
+            version=row.version,
+            agent=self.has_agent,
+            kernel_log_readable=None if log_problem is None else not log_problem,
+            spool_waiting=row.spool_waiting,
+            token_refused=self.is_refused,
+            silent=bool(self.silence),
+        )
+
+
+def _listed_nodes(context: Context, session: Session) -> Iterator[_Node]:
+    for cluster in session.scalars(select(ClusterRow).order_by(ClusterRow.name)).all():
+        stored = session.scalars(select(NodeRow).filter_by(cluster=cluster.name))
+        rows = {row.name: row for row in stored}
+        with_jobs = set(cluster.with_jobs or ())
+        out_of_service = set(cluster.out_of_service or ())
+        for name in cluster.partitions:
+            row = rows.get(name) or NodeRow.blank(cluster.name, name)
+            yield _Node(context, row, name in with_jobs, name not in out_of_service)
+
+
+def _patience_s(context: Context) -> float:
+    return _DEADLINES_WAITED * context.settings.service.report_deadline_s

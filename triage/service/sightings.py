@@ -1,0 +1,156 @@
+"""Note what is seen of nodes and tokens, and store the notes in batches.
+
+Every node sends heartbeats, and every request uses a token. A transaction for each would keep the
+database busy, so each replica gathers its notes in memory, and stores them once a second. A note
+that a crash loses is made again by the node's next heartbeat.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from triage.model.node_health import Heartbeat
+from triage.service.clock import Clock
+from triage.service.credentials import Token
+from triage.service.store.database import Database
+from triage.service.store.tables import ClusterRow, NodeRow
+from triage.service.tokens import row_for
+
+# An agent is overdue once it has missed this many heartbeats.
+_MISSED_HEARTBEATS = 3
+_TOKEN_USE_PRECISION_S = 600
+# Anyone can cause a refusal, so only this many wait to be stored.
+_MAX_REFUSALS = 20_000
+_NAMES_PER_QUERY = 1000
+
+_Change = Callable[[NodeRow], None]
+
+
+class Sightings:
+    def __init__(self, database: Database, clock: Clock) -> None:
+        self._database = database
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._storing = threading.Lock()
+        # By cluster, then by node, and then by the kind of note. Only the last of a kind matters.
+        self._changes: dict[str, dict[str, dict[str, _Change]]] = {}
+        self._refusals: dict[tuple[str, str], _Change] = {}
+        self._used_tokens: dict[Token, float] = {}
+        self._token_noted_at: dict[str, float] = {}
+
+    def heartbeat(self, cluster: str, beat: Heartbeat) -> None:
+        now = self._clock.now()
+
+        def change(row: NodeRow) -> None:
+            row.heard_at = max(row.heard_at, now)
+            row.version = beat.version
+            row.spool_waiting = beat.spool_waiting
+            row.disk_is_full = beat.disk_is_full
+            row.kernel_log_problem = beat.kernel_log_problem
+            if beat.interval_s is not None:
+                row.agent_overdue_at = now + _MISSED_HEARTBEATS * beat.interval_s
+                return
+            row.reported_at = max(row.reported_at, now)  # It shows that the hooks work.
+            if row.agent_overdue_at is not None and row.agent_overdue_at < now:
+                row.agent_overdue_at = None  # The node goes on with its hooks alone.
+
+        self._note(cluster, beat.node, "agent" if beat.interval_s else "flush", change)
+
+    def report(self, cluster: str, node: str) -> None:
+        now = self._clock.now()
+
+        def change(row: NodeRow) -> None:
+            row.heard_at = max(row.heard_at, now)
+            row.reported_at = max(row.reported_at, now)
+
+        self._note(cluster, node, "report", change)
+
+    def unreported_job(self, cluster: str, nodes: Iterable[str], job_id: str) -> None:
+        """Note that a job has ended, and that these of its nodes have yet to report."""
+        now = self._clock.now()
+
+        def change(row: NodeRow) -> None:
+            if row.unreported_at <= row.reported_at:  # Otherwise it owes an earlier report.
+                row.unreported_at = now
+                row.unreported_job = job_id
+
+        for node in nodes:
+            self._note(cluster, node, "job", change)
+
+    def refusal(self, cluster: str, node: str, why: str) -> None:
+        """Note that a node's token was refused. `cluster` is empty if the token does not say.
+
+        Nothing proves who sent it, so it is stored only for a node that a scheduler lists.
+        """
+        now = self._clock.now()
+
+        def change(row: NodeRow) -> None:
+            row.refused_at = now
+            row.refusal = why
+
+        with self._lock:
+            if len(self._refusals) < _MAX_REFUSALS:
+                self._refusals[cluster, node] = change
+
+    def token_use(self, token: Token) -> None:
+        now = self._clock.now()
+        with self._lock:
+            if now - self._token_noted_at.get(token.text, 0) >= _TOKEN_USE_PRECISION_S:
+                self._token_noted_at[token.text] = now
+                self._used_tokens[token] = now
+
+    def store(self) -> None:
+        """Store the notes so far. A reader calls this first, to see this replica's latest."""
+        with self._storing:
+            with self._lock:
+                changes, self._changes = self._changes, {}
+                refusals, self._refusals = self._refusals, {}
+                used_tokens, self._used_tokens = self._used_tokens, {}
+            if not (changes or refusals or used_tokens):
+                return
+            with self._database.transaction() as session:
+                for cluster, node, change in _on_listed_nodes(session, refusals):
+                    changes.setdefault(cluster, {}).setdefault(node, {})["refusal"] = change
+                for cluster, by_node in changes.items():
+                    for row in _node_rows(session, cluster, by_node):
+                        for change in by_node[row.name].values():
+                            change(row)
+                with session.no_autoflush:
+                    for token, used_at in used_tokens.items():
+                        row_for(session, token).last_used_at = used_at
+
+    def _note(self, cluster: str, node: str, kind: str, change: _Change) -> None:
+        with self._lock:
+            by_kind = self._changes.setdefault(cluster, {}).setdefault(node, {})
+            by_kind.pop(kind, None)  # The changes are applied in the order in which they came.
+            by_kind[kind] = change
+
+
+def _on_listed_nodes(
+    session: Session, refusals: dict[tuple[str, str], _Change]
+) -> Iterator[tuple[str, str, _Change]]:
+    """Yield each refusal with its node's cluster. That is the one named, if it lists the node."""
+    if not refusals:
+        return
+    clusters_of = defaultdict(list)
+    for cluster in session.scalars(select(ClusterRow)):
+        for node in cluster.partitions:
+            clusters_of[node].append(cluster.name)
+    for (named, node), change in refusals.items():
+        for name in [named] if named in clusters_of[node] else clusters_of[node]:
+            yield name, node, change
+
+
+def _node_rows(session: Session, cluster: str, names: Collection[str]) -> list[NodeRow]:
+    """Return these nodes' rows, and add those that are missing."""
+    ordered = list(names)
+    rows: list[NodeRow] = []
+    for start in range(0, len(ordered), _NAMES_PER_QUERY):
+        among_names = NodeRow.name.in_(ordered[start : start + _NAMES_PER_QUERY])
+        rows += session.scalars(select(NodeRow).where(NodeRow.cluster == cluster, among_names))
+    missing = [NodeRow.blank(cluster, name) for name in set(names) - {row.name for row in rows}]
+    session.add_all(missing)
+    return rows + missing
