@@ -57,12 +57,12 @@ def prolog(paths: _Paths, with_capture: bool) -> None:
 
 def epilog(paths: _Paths) -> None:
     """End the job's folder and start its collection. After a fatal fault, wait for the drain."""
+    from slurm_plugin import job_result
+
     part_of = os.environ.get("SLURM_HET_JOB_ID", "")
-    record = job_folder.end(paths, _job(), _has_failed(), part_of)
-    if record is None:
-        return
+    record = job_folder.end(paths, _job(), job_result.has_failed(), part_of, job_result.started_at)
     _detach_flush()
-    if any(event.fatal for event in record.kernel):
+    if record is not None and any(event.fatal for event in record.kernel):
         import site
 
         site.main()  # The hook starts Python with -S, which leaves out the installed packages.
@@ -70,14 +70,6 @@ def epilog(paths: _Paths) -> None:
         from triage.settings.schema import load
 
         hold_until_drained(load(), record)
-
-
-def _has_failed() -> bool | None:
-    """Return whether the job or one of its steps failed, or None if Slurm does not say."""
-    codes = [os.environ.get(f"SLURM_JOB_{name}") for name in ("EXIT_CODE", "DERIVED_EC")]
-    if any(code not in ("0", None) for code in codes):
-        return True
-    return None if None in codes else False
 
 
 def _job() -> job_folder.JobIdentity:

@@ -1,7 +1,7 @@
 """The agent's process, `nccl-triage k8s agent`.
 
 The main thread gathers evidence, and never waits for the network. Other threads raise alarms,
-collect, send and clean up.
+collect, send and clean up. Fatal faults and heartbeats are left to triage/node/agent, as on Slurm.
 """
 
 import logging
@@ -20,8 +20,9 @@ from k8s_operator.job_attempt import PLURAL, JobAttempt, read_attempt
 from k8s_operator.kube.client import Api, Json
 from k8s_operator.kube.informer import Informer
 from k8s_operator.pods import WatchedPods
-from triage.client import Client
+from triage.model.node_health import RunningJob
 from triage.node import job_folder, upload
+from triage.node.agent import main as node_agent
 from triage.node.spool import Spool
 from triage.settings.schema import Settings
 from triage.util.periodic import periodic, start_periodic
@@ -29,7 +30,6 @@ from triage.util.periodic import periodic, start_periodic
 TICK_S = 0.2  # An emptyDir can be gone within a second of its pod's end.
 KERNEL_LOG_INTERVAL_S = 2
 _TOKEN_INTERVAL_S = 600  # The service's secret may be replaced, which ends every token.
-_FAULT_IS_NEWS_S = 60  # Any later after its run's end, a fault is left to the run's report.
 _HEARTBEAT = Path("/tmp/alive")  # The pod's probes look at this file's age.
 _HEARTBEAT_INTERVAL_S = 5
 
@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 
 
 class Agent:
+    """The agent's work on pods. It is also the LocalJobs for Kubernetes."""
+
     def __init__(self, settings: Settings, node: str) -> None:
         self.settings = settings
         self.node = node
@@ -88,18 +90,23 @@ class Agent:
         self._alarms_raised = set(wanted)
 
     def send(self) -> None:
-        """Send new fatal faults first, before another pod can land here, and then the spool."""
         if time.time() >= self._token_due_at:
             refresh_node_token(self.settings)
             self._token_due_at = time.time() + _TOKEN_INTERVAL_S
-        for state in self.runs.states():
-            faults = sum(event.fatal for event in state.kernel)
-            if faults > state.faults_reported:
-                if state.ended_at is None or time.time() - state.ended_at < _FAULT_IS_NEWS_S:
-                    alert = reporting.fault_alert(state)
-                    Client(self.settings, "node").post("/faults", alert, bool)
-                state.faults_reported = faults
-        upload.send_all(self.settings, self.spool)
+        upload.send_all(self.settings, self.spool, self.node)
+
+    def node_name(self) -> str:
+        return self.node
+
+    def started_before(self, moment: float) -> list[RunningJob]:
+        """List the jobs with a container here. A fault may have ended one a moment ago."""
+        pods = [
+            state.pod
+            for state in self.runs.states()
+            if state.run.started_at <= moment <= (state.ended_at or moment)
+        ]
+        users = {pod.job_id: pod.namespace for pod in pods}
+        return [RunningJob(job_id=job_id, user=user) for job_id, user in users.items()]
 
     def collect(self) -> None:
         if job_folder.ended_folders(self.settings.node):
@@ -158,6 +165,7 @@ def run(settings: Settings, node: str) -> None:
     dump_dirs.mkdir(parents=True, exist_ok=True)
     dump_dirs.chmod(0o1777)  # Each pod's folder inherits this mode, and a pod may be any user.
     agent = Agent(settings, node)
+    node_agent.start(settings, agent)
     start_periodic("raising alarms", agent.raise_alarms, TICK_S)
     start_periodic("sending", agent.send, 0.5)
     start_periodic("collecting", agent.collect, 0.5)

@@ -8,14 +8,18 @@ The Slurm hooks call `begin` and `end` on every job, so this uses only the stand
 may begin under one release and end under the next, so the layout must stay readable.
 """
 
+import contextlib
 import json
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from triage.model.facts.host import KernelEvent
+from triage.node import disk, job_kernel_log
 from triage.node.host import kmsg, rdma_counters
+from triage.node.job_kernel_log import Paths
 from triage.util.atomic_write import atomic_write
 
 RECORD = "record.json"
@@ -25,17 +29,6 @@ OWN_PATHS = "elsewhere"
 LONGEST_JOB_S = 365 * 86400
 # The fields of JobRecord that have another name in record.json.
 _STORED_NAMES = {"kernel_log_position": "mark"}
-
-
-class Paths(Protocol):
-    """The node's settings that a job folder needs. The hooks get them as arguments."""
-
-    @property
-    def state_dir(self) -> Path: ...
-    @property
-    def kernel_log(self) -> Path: ...
-    @property
-    def host_root(self) -> Path: ...
 
 
 class JobIdentity(NamedTuple):
@@ -67,11 +60,21 @@ class JobRecord(NamedTuple):
     kernel: tuple[KernelEvent, ...] = ()  # What the kernel logged during the job.
     key: str = ""  # The same as Attempt.key.
     completed: bool = False  # The scheduler gave its exit code, and that was 0.
+    disk_was_full: bool = False  # If so, a missing dump shows nothing about its rank.
 
     def save(self, folder: Path) -> None:
         fields = {_STORED_NAMES.get(name, name): value for name, value in self._asdict().items()}
-        with atomic_write(folder / RECORD, mode=0o644) as file:
-            file.write(json.dumps({"format_version": 1, **fields}).encode())
+        data = json.dumps({"format_version": 1, **fields}).encode()
+        try:
+            with atomic_write(folder / RECORD, mode=0o644) as file:
+                file.write(data)
+        except OSError as error:
+            if not disk.is_out_of_room(error):
+                raise
+            # A full disk has no room for a draft, but the earlier record's own room can be reused.
+            with open(folder / RECORD, "r+b") as earlier:
+                earlier.write(data)
+                earlier.truncate()
 
     @classmethod
     def load(cls, folder: Path) -> "JobRecord":
@@ -89,10 +92,11 @@ class JobRecord(NamedTuple):
 
 def begin(settings: Paths, job: JobIdentity) -> Path:
     """Make the job's folder, note the host's state in it, and return the user's part of it."""
-    folder = _area(settings, "jobs") / job.job_id
+    folder = make_passable(settings.state_dir / "jobs") / job.job_id
+    make_passable(settings.state_dir / "ended")  # By the job's end there may be no room for it.
     if folder.exists():  # It belongs to an earlier attempt.
-        _close(settings, folder, job, "the job's end was not seen on this node")
-    _make_passable(folder)
+        end_forgotten(settings, folder)
+    make_passable(folder)
     links = rdma_counters.read(settings.host_root)
     record = JobRecord(job, time.time(), kmsg.boot_id(), links=links)
     try:
@@ -108,95 +112,131 @@ def begin(settings: Paths, job: JobIdentity) -> Path:
 
 
 def end(
-    settings: Paths, job: JobIdentity, failed: bool | None = None, part_of: str = ""
+    settings: Paths,
+    job: JobIdentity,
+    failed: bool | None = None,
+    part_of: str = "",
+    started_at: Callable[[], float | None] = lambda: None,
 ) -> JobRecord | None:
     """Read the kernel log of the job's time, and move its folder to `ended/`.
 
     Returns None if there is nothing to report. A component of a heterogeneous job is reported under
     the id of the job that it is `part_of`. `failed` is None if the job's exit code is not known.
+    `started_at` gives the job's start by the scheduler, for a job whose Prolog left no record.
     """
-    folder = _area(settings, "jobs") / job.job_id
-    job = job._replace(job_id=part_of or job.job_id)
-    if not folder.exists():
-        if job.restart:
-            return None  # A requeue has already raised the count, so the attempt is unknown.
-        _make_passable(folder)
-        problem = "the job's start was not seen here, as when it runs no step on a node"
-        JobRecord(job, time.time(), kmsg.boot_id(), kernel_problem=problem).save(folder)
-    return _close(settings, folder, job, failed=failed)
+    folder = settings.state_dir / "jobs" / job.job_id
+    noted = _load(folder)
+    record = _with_kernel_log(settings, noted or _without_prolog(settings, job, started_at))
+    has_fault = any(event.fatal for event in record.kernel)
+    if noted is None and job.restart and not (has_fault or folder.exists()):
+        job_kernel_log.place_bookmark(settings)
+        return None  # A requeue has already raised the count, so the attempt is unknown.
+    record = record._replace(
+        job=record.job._replace(job_id=part_of or job.job_id),
+        failed=failed is True,
+        completed=failed is False and record.boot_id == kmsg.boot_id(),
+    )
+    record = _close(settings, folder, record)
+    job_kernel_log.place_bookmark(settings)
+    return record
 
 
 def end_abandoned(settings: Paths) -> None:
     """End the jobs that the node went down under, since their Epilogs may never run."""
-    for folder in _area(settings, "jobs").iterdir():
-        try:
-            record = JobRecord.load(folder)
-        except (OSError, ValueError, TypeError):
+    for folder in running_folders(settings):
+        record = _load(folder)
+        if record is None:
             continue  # Its Prolog is still at work.
         rebooted = record.boot_id != kmsg.boot_id()
         if rebooted or time.time() - record.started_at > LONGEST_JOB_S:
-            _close(settings, folder, record.job, "the node went down while the job ran")
+            _close(settings, folder, _undated(record, "the node went down while the job ran"))
+
+
+def end_forgotten(settings: Paths, folder: Path) -> None:
+    """End the folder of a job that is gone, and whose Epilog did not end it."""
+    record = _load(folder)
+    if record is None:
+        _move_to_ended(settings, folder)  # There is nothing to report, so it is only removed.
+    else:
+        _close(settings, folder, _undated(record, "the job's end was not seen on this node"))
+
+
+def running_folders(settings: Paths) -> list[Path]:
+    return sorted(settings.state_dir.glob("jobs/*"))
+
+
+def running_records(settings: Paths) -> list[JobRecord]:
+    records = filter(None, map(_load, running_folders(settings)))
+    return [record for record in records if record.boot_id == kmsg.boot_id()]
 
 
 def ended_folders(settings: Paths) -> list[Path]:
-    return sorted(_area(settings, "ended").iterdir())
+    return sorted(make_passable(settings.state_dir / "ended").iterdir())
 
 
-def _close(
-    settings: Paths, folder: Path, job: JobIdentity, problem: str = "", failed: bool | None = None
-) -> JobRecord:
-    """Complete the record and move the folder to `ended/`.
-
-    With a `problem`, the job's own time is not known, so the host's log and counters are not used.
-    """
-    try:
-        record = JobRecord.load(folder)
-    except (OSError, ValueError, TypeError):
-        record = JobRecord(job, time.time(), boot_id="")
-        problem = "the record of the job's start was lost"
-    if not problem and record.boot_id != kmsg.boot_id():
-        problem = "the node rebooted while the job ran"
-    if not problem:
-        try:
-            record = record._replace(kernel=_kernel_events(settings, record, job.node))
-        except OSError as error:
-            problem = error.strerror or str(error)
-    if problem:
-        record = record._replace(kernel_problem=record.kernel_problem or problem, links=None)
-    record = record._replace(
-        job=record.job._replace(job_id=job.job_id),
-        ended_at=time.time(),
-        failed=failed is True,
-        completed=failed is False and not problem,
-    )
-    record.save(folder)
-    report_id = os.urandom(16).hex()
-    folder.rename(_area(settings, "ended") / report_id)
-    return record
-
-
-def _kernel_events(settings: Paths, record: JobRecord, node: str) -> tuple[KernelEvent, ...]:
-    """Return what the kernel logged since the job began, except about other jobs' GPUs."""
-    if record.kernel_log_position is None:
-        return ()
-    name = f"{node}:{settings.kernel_log}"
-    events = kmsg.events_since(settings.kernel_log, record.kernel_log_position, name)
-    if not events:
-        return ()
-    from triage.node.host.gpus import other_jobs_gpus  # It is slow to import, and seldom needed.
-
-    foreign = other_jobs_gpus(settings.host_root, record.job.gpus)
-    return tuple(event for event in events if event.gpu not in foreign)
-
-
-def _area(settings: Paths, name: str) -> Path:
-    return _make_passable(settings.state_dir / name)
-
-
-def _make_passable(folder: Path) -> Path:
+def make_passable(folder: Path) -> Path:
     """Make a folder that users can pass through to their own, whatever the umask, but not list."""
     if not folder.is_dir():
-        _make_passable(folder.parent)
+        make_passable(folder.parent)
         folder.mkdir(exist_ok=True)
         folder.chmod(0o711)
     return folder
+
+
+def _load(folder: Path) -> JobRecord | None:
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return JobRecord.load(folder)
+    return None
+
+
+def _without_prolog(
+    settings: Paths, job: JobIdentity, started_at: Callable[[], float | None]
+) -> JobRecord:
+    """Make the record that the Prolog would have. It runs only on the nodes that get a step."""
+    record = JobRecord(job, time.time(), kmsg.boot_id())
+    try:
+        start = job_kernel_log.find_start(settings, started_at)
+    except OSError as error:
+        return _undated(record, error.strerror or str(error))
+    return record._replace(started_at=start.at, kernel_log_position=start.position)
+
+
+def _with_kernel_log(settings: Paths, record: JobRecord) -> JobRecord:
+    if record.boot_id != kmsg.boot_id():
+        return _undated(record, "the node rebooted while the job ran")
+    start = record.kernel_log_position
+    if start is None:
+        return record  # It says why.
+    try:
+        events = job_kernel_log.events_since(settings, start, record.job.node, record.job.gpus)
+    except OSError as error:
+        return _undated(record, error.strerror or str(error))
+    return record._replace(kernel=events)
+
+
+def _undated(record: JobRecord, problem: str) -> JobRecord:
+    """Note why the job's own time is not known. The host's log and counters are then not used."""
+    return record._replace(kernel_problem=record.kernel_problem or problem, links=None)
+
+
+def _close(settings: Paths, folder: Path, record: JobRecord) -> JobRecord:
+    """Complete the record, and move the folder to `ended/`.
+
+    A full disk stops neither. The folder must move to be removed, and the caller needs the record
+    to send a fault.
+    """
+    record = record._replace(ended_at=time.time(), disk_was_full=disk.is_full(settings.state_dir))
+    try:
+        record.save(make_passable(folder))
+    except OSError as error:
+        if not (disk.is_out_of_room(error) or record.disk_was_full):
+            raise
+    _move_to_ended(settings, folder)
+    return record
+
+
+def _move_to_ended(settings: Paths, folder: Path) -> None:
+    report_id = os.urandom(16).hex()
+    # It is missing if there was no room for it, or if another process was quicker.
+    with contextlib.suppress(FileNotFoundError):
+        folder.rename(make_passable(settings.state_dir / "ended") / report_id)

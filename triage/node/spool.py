@@ -44,7 +44,6 @@ class _SpooledFile(NamedTuple):
 class Spool:
     def __init__(self, state_dir: Path) -> None:
         self.folder = state_dir / "spool"
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def add_report(self, report: NodeReport) -> None:
         suffix = NOTABLE_REPORT if report.notable else QUIET_REPORT
@@ -82,6 +81,7 @@ class Spool:
         path.rename(f"{path}-refused")
 
     def _add(self, name: str, data: bytes) -> None:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._make_room(len(data))
         with atomic_write(self.folder / name, durable=True) as file:
             file.write(data)

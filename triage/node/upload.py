@@ -14,6 +14,7 @@ from triage.client import Client, Refused
 from triage.model.node_report import FaultAlert, NodeReport, VerdictStatus
 from triage.node import verdict_file
 from triage.node.collect.collector import attempt_of, host_facts
+from triage.node.connection import connect
 from triage.node.host import kmsg
 from triage.node.job_folder import JobRecord
 from triage.node.spool import BUNDLE, MAX_AGE_S, VERDICT_FILE_REQUEST, Spool
@@ -28,11 +29,11 @@ _LONGEST_BUNDLE_DELAY_S = 600  # A bundle that is dated further ahead has met a 
 log = logging.getLogger(__name__)
 
 
-def send_all(settings: Settings, spool: Spool) -> None:
+def send_all(settings: Settings, spool: Spool, node: str = "") -> None:
     """Try each spooled file once. Raises TriageError if the service cannot take them now."""
     if not spool.waiting():
         return
-    client = Client(settings, "node")
+    client = connect(settings, node)
     for path in spool.waiting():
         if path.suffix in (BUNDLE, VERDICT_FILE_REQUEST) and spool.holds_report(path.stem):
             continue  # Its report was spooled during the listing, and must go first.
@@ -46,7 +47,7 @@ def send_all(settings: Settings, spool: Spool) -> None:
             spool.set_aside(path)
 
 
-def keep_sending(settings: Settings, spool: Spool) -> None:
+def keep_sending(settings: Settings, spool: Spool, node: str = "") -> None:
     """Send until the spool is empty. However many jobs end, only one process keeps trying."""
     give_up_at = time.monotonic() + MAX_AGE_S
 
@@ -58,7 +59,7 @@ def keep_sending(settings: Settings, spool: Spool) -> None:
 
         def step() -> None:
             if has_work():
-                send_all(settings, spool)
+                send_all(settings, spool, node)
             if not has_work():
                 done.set()
 
@@ -75,14 +76,14 @@ def keep_sending(settings: Settings, spool: Spool) -> None:
             except BlockingIOError:
                 # The holder may be in a long pause, so try once. It retries, and logs a failure.
                 with contextlib.suppress(TriageError):
-                    send_all(settings, spool)
+                    send_all(settings, spool, node)
                 return
             send_until_done()
 
 
 def hold_until_drained(settings: Settings, record: JobRecord) -> None:
     """Report a fatal fault, and wait for the drain, so that no queued job lands here first."""
-    client = Client(settings, "node")
+    client = connect(settings, record.job.node)
     alert = FaultAlert(node=record.job.node, attempt=attempt_of(record), host=host_facts(record))
     deadline = time.monotonic() + settings.node.drain_wait_s
     while True:

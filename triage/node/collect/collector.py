@@ -8,6 +8,7 @@ import logging
 import os
 import pwd
 import subprocess
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,10 +16,10 @@ from typing import NamedTuple
 
 from triage.model.facts.gap import Gap
 from triage.model.facts.host import Check
-from triage.model.facts.log import LineKind, LogLine
+from triage.model.facts.log import ENDINGS, LineKind, LogLine
 from triage.model.facts.scheduler import SchedulerFacts
 from triage.model.node_report import MAX_REPORT_BYTES, Attempt, HostFacts, JobFacts, NodeReport
-from triage.node import job_folder
+from triage.node import disk, job_folder
 from triage.node.checks.probe import HostProbe
 from triage.node.checks.run import WITH_AN_INCIDENT, WITH_EVERY_JOB, run_checks
 from triage.node.collect import user_files
@@ -105,6 +106,9 @@ def _collect(
 ) -> None:
     """Spool one folder's report, its raw dumps, and a request for its verdict."""
     record = JobRecord.load(folder)
+    if not record.ended_at:  # The disk was too full even to complete the record.
+        why = "it could not be stored, as the node's disk was full"
+        record = record._replace(ended_at=time.time(), disk_was_full=True, kernel_problem=why)
     user = _user(record)
     catalogue, catalogue_gaps = usable_catalogue(site_issues)
     files = JobFileReader(catalogue, on_node=True, user=user)
@@ -118,17 +122,48 @@ def _collect(
         host=host_facts(record),
         scheduler=read.scheduler_facts(folder, record),
     )
-    went_wrong = report.notable or record.failed
+    went_wrong = report.notable or record.failed or _may_have_crashed(record, facts)
     report.host.checks = _checks(record, host_root, checks if went_wrong else WITH_EVERY_JOB)
     report.host.gaps += catalogue_gaps
-    spool.add_report(report)
-    if raw_dumps:
-        spool.add_bundle(report, raw_dumps)
-    if output := user_files.output_file(folder, user):
-        request = VerdictFileRequest(output=output, job_id=record.job.job_id, user=user)
-        spool.add_verdict_file_request(report, request)
+    if record.disk_was_full:
+        why = "the node's disk was full, so some may not have been written"
+        report.job.gaps.append(Gap(what=f"the dumps of {report.node}", why=why))
+        report.job.had_dump_folder = False
+    output = user_files.output_file(folder, user)
+
+    def add_to_spool() -> None:
+        spool.add_report(report)
+        if raw_dumps:
+            spool.add_bundle(report, raw_dumps)
+        if output:
+            request = VerdictFileRequest(output=output, job_id=record.job.job_id, user=user)
+            spool.add_verdict_file_request(report, request)
+
+    try:
+        add_to_spool()
+    except OSError as error:
+        if not disk.is_out_of_room(error):
+            raise
+        # The job's own files may be what fills the disk, and all of them have been read.
+        _remove_users_files(folder, record)
+        add_to_spool()
     # Without its record, a folder whose removal is interrupted is not collected again.
     (folder / job_folder.RECORD).unlink()
+
+
+def _may_have_crashed(record: JobRecord, facts: JobFacts) -> bool:
+    """Return whether the log shows a death, where the scheduler gave no exit code to go by."""
+    shows_death = any(line.kind in (*ENDINGS, "exception", "crash") for line in facts.lines)
+    return shows_death and not record.completed
+
+
+def _remove_users_files(folder: Path, record: JobRecord) -> None:
+    """Remove all but the list of logs, which is needed if the folder is collected again."""
+    user_folder = folder / "user"
+    keep: list[str | Path] = ["!", "-path", user_folder / job_folder.LOG_LIST]
+    if user_folder.is_dir():
+        subprocess.run(["find", user_folder, "-xdev", "-mindepth", "1", *keep, "-delete"])
+        record._replace(disk_was_full=True).save(folder)
 
 
 def usable_catalogue(site_issues: Path | None) -> tuple[Catalogue, list[Gap]]:
