@@ -1,7 +1,11 @@
-"""Real four-node jobs, from sbatch to the verdict, the drain and the message."""
+"""Real four-node jobs, from sbatch to the verdict, the drain and the message.
+
+The nodes run their hooks alone here. test_agent.py has what the agent adds.
+"""
 
 import pytest
 
+from tests.slurm.agents import hooks_alone
 from tests.slurm.cluster import NODES
 from tests.slurm.jobs import (
     ADMINS,
@@ -17,6 +21,12 @@ from tests.slurm.jobs import (
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slurm
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_agents(_running_cluster):
+    with hooks_alone(_running_cluster):
+        yield
 
 
 def test_a_rank_stuck_in_its_data_loader_is_named_and_no_node_is_drained(cluster):

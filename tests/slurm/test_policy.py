@@ -1,7 +1,8 @@
-"""The quarantine policy and its guards, on real Slurm."""
+"""The quarantine policy and its guards, on real Slurm whose nodes run their hooks alone."""
 
 import pytest
 
+from tests.slurm.agents import hooks_alone
 from tests.slurm.jobs import (
     ADMINS,
     ALL_IDLE,
@@ -15,6 +16,12 @@ from tests.slurm.jobs import (
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slurm
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_agents(_running_cluster):
+    with hooks_alone(_running_cluster):
+        yield
 
 
 def fault_on(cluster, node):
