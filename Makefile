@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-slurm test-slurm-24.11 test-k8s lint bench
+.PHONY: demo test test-slurm test-slurm-24.11 test-slurm-26.05 test-k8s lint bench
 
 demo: .venv/.installed
 	@$(BIN)/nccl-triage demo
@@ -16,7 +16,10 @@ test-slurm: .venv/.installed-test
 	$(BIN)/pytest -m slurm -v
 
 test-slurm-24.11:
-	tests/slurm/on-trixie.sh
+	tests/slurm/on-debian.sh trixie
+
+test-slurm-26.05:
+	tests/slurm/on-debian.sh forky
 
 test-k8s: .venv/.installed-test
 	@tests/k8s/install.sh
