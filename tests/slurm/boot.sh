@@ -1,36 +1,75 @@
 #!/bin/bash
 # The first process of a test cluster, inside its own network, mount, host name and pid namespaces.
-# Usage: boot.sh CLUSTER_FOLDER. The folder holds the configuration that cluster.py wrote.
+# Usage: boot.sh CLUSTER_FOLDER [backup] [configless] [prefix]
+# The folder holds the configuration that cluster.py wrote, and the words are its options.
 set -eu
-C=$1
-export SLURM_CONF=$C/slurm.conf
+export C=$1
+options=" ${*:2} "
+has() { [[ $options == *" $1 "* ]]; }
 ip link set lo up
 ip addr add 127.0.0.10/8 dev lo # with 127.0.0.1 alone, the daemons fail in getaddrinfo
 hostname ctl
-# The installer adds a user and units, so the cluster has an /etc of its own.
+mount -t tmpfs none /var/log
+source "$C/expose.sh"
+
+# The installer adds a user, units and settings, so each host has an /etc of its own. So has `image`,
+# in which a test may build a node image.
 mkdir "$C/etc"
 mount -t tmpfs none "$C/etc"
-mkdir -m 755 "$C/etc/upper" "$C/etc/work"
-mount -t overlay -o "lowerdir=/etc,upperdir=$C/etc/upper,workdir=$C/etc/work" none /etc
-mount -t tmpfs none /var/log
-mount -t tmpfs -o mode=755 none /run # so that the installer never finds this machine's systemd
-cp "$C/hosts" "$C/passwd" /etc/
-mkdir -p /etc/enroot/mounts.d /etc/systemd/system
-source "$C/expose.sh"
+for host in ctl ctl2 n1 n2 n3 n4 image; do
+    own=$C/etc/$host
+    mkdir -m 755 "$own" "$own"/{changes,work,whole}
+    mount -t overlay -o "lowerdir=/etc,upperdir=$own/changes,workdir=$own/work" none "$own/whole"
+    cp "$C/hosts" "$C/passwd" "$own/whole"
+    mkdir -p "$own/whole"/{enroot/mounts.d,systemd/system,slurm}
+    rm -f "$own/whole/slurm/slurm.conf"
+    if [ -z "${SLURM_CONF:-}" ] && { [[ $host == ctl* ]] || ! has configless; }; then
+        mount --bind "$C" "$own/whole/slurm"
+    fi
+done
+take_disks_of() {
+    mount --rbind "$C/etc/$1/whole" /etc
+    mount --bind "$C/lib/$1" /var/lib
+    mount -t tmpfs -o mode=755 none /run # so that the installer never finds this machine's systemd
+    # A configless node uses munge before it has read slurm.conf, so at the usual place.
+    mkdir /run/munge
+    ln -s "$C/munge/sock" /run/munge/munge.socket.2
+}
+export -f take_disks_of
+take_disks_of ctl
+
+if has prefix; then
+    for program in scontrol squeue sinfo; do
+        cp "/usr/bin/$program" "$C/prefix/bin"
+        mount --bind /dev/null "/usr/bin/$program"
+    done
+fi
 
 head -c128 /dev/urandom >"$C/munge/key"
 chmod 600 "$C/munge/key"
 munged -F -f --key-file="$C/munge/key" --socket="$C/munge/sock" \
     --pid-file="$C/munge/pid" --seed-file="$C/munge/seed" &
 until [ -S "$C/munge/sock" ]; do sleep .02; done
-while true; do slurmctld -D -i || sleep .1; done & # a test shuts it down, to restart it
+
+# A test kills a host or a daemon, and holds it down with a file.
+keep_running() {
+    while true; do
+        until [ ! -e "$C/down-$1" ]; do sleep .1; done
+        "${@:2}" || sleep .1
+    done
+}
+boot() {
+    unshare --uts --mount --pid --fork --kill-child --mount-proc bash -c \
+        "hostname $1; take_disks_of $1; mount --bind '$C/disk/$1' /var/tmp; $2 & wait"
+}
+keep_running ctl slurmctld -D -i &
+if has backup; then
+    keep_running ctl2 boot ctl2 "while true; do slurmctld -D -i || sleep .5; done" &
+fi
 for node in n1 n2 n3 n4; do
-    while true; do # a test kills it, to make a crash
-        until [ ! -e "$C/down-$node" ]; do sleep .1; done
-        unshare --uts --mount --pid --fork --kill-child --mount-proc bash -c \
-            "hostname $node; mount --bind '$C/disk/$node' /var/tmp
-            mount --bind '$C/units/$node' /etc/systemd/system; slurmd -D -N $node & wait" || true
-    done &
+    slurmd="slurmd -D -N $node"
+    has configless && slurmd+=" --conf-server ctl"
+    keep_running $node boot $node "$slurmd" &
 done
 touch "$C/booted"
 wait

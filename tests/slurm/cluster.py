@@ -1,6 +1,6 @@
 """Debian's slurmctld, slurmd and munge as four nodes, with nccl-triage installed as a site would.
 
-Each node has its own host name, processes, /var/tmp and systemd units. Everything lives in
+Each node has its own host name, processes, /etc, /run, /var/lib and /var/tmp. Everything lives in
 namespaces that end with the cluster's first process.
 """
 
@@ -33,7 +33,7 @@ SlurmUser=slurm
 AuthInfo=socket={root}/munge/sock,cred_expire=10
 StateSaveLocation={root}/state
 SlurmdSpoolDir={root}/spool/%n
-SlurmctldPidFile={root}/state/ctld.pid
+SlurmctldPidFile=/run/slurmctld.pid
 SlurmdPidFile={root}/spool/%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
@@ -50,6 +50,13 @@ PartitionName=p Nodes=ALL Default=YES
 Prolog={root}/prolog.d/*
 Epilog={root}/epilog
 """
+# The lines that slurm.conf gains with each option.
+SLURM_CONF_OF = {
+    "backup": "SlurmctldHost=ctl2\nSlurmctldTimeout=4\nCommunicationParameters=NoCtldInAddrAny\n",
+    "configless": "SlurmctldParameters=enable_configless\n",
+    "prefix": "",
+}
+SYSTEMD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SETTINGS = """
 capture_stacks = true
 [service]
@@ -92,21 +99,27 @@ def why_not_here():
 
 
 class Cluster:
-    def __init__(self, root, plugstack="", bare=False, agents=False):
-        """A `bare` cluster has nothing of ours yet, not even settings.
+    def __init__(self, root, plugstack="", bare=False, agents=False, options=()):
+        """A `bare` cluster has nothing of ours yet, and has slurm.conf in its usual place.
 
-        With `agents`, every node runs its agent.
+        With `agents`, every node runs its agent. The `options` are for a bare cluster:
+        - backup: the host ctl2 runs a backup slurmctld.
+        - configless: the nodes fetch slurm.conf from slurmctld.
+        - prefix: only PATH and SLURM_CONF lead to Slurm's commands and to slurm.conf.
         """
+        self.options = options
         self.with_agents = agents
         self.agents = {}  # The running ones, by node.
         self.root, self.work, self.plugstack, self.bare = root, root / "work", plugstack, bare
         self.ids = {name: (uid, uid) for name, uid in USERS.items()}
         self.ids |= {name: tuple(pwd.getpwnam(name)[2:4]) for name in ("root", "slurm")}
-        self.env = {
-            "PATH": "/usr/bin:/bin:/usr/sbin:/sbin",
-            "SLURM_CONF": str(root / "slurm.conf"),
-            **({} if bare else {"NCCL_TRIAGE_CONFIG": str(root / "config.toml")}),
-        }
+        self.env = {"PATH": "/usr/bin:/bin:/usr/sbin:/sbin"}
+        if not bare:
+            self.env["NCCL_TRIAGE_CONFIG"] = str(root / "config.toml")
+        if not bare or "prefix" in options:
+            self.env["SLURM_CONF"] = str(root / "slurm.conf")
+        if "prefix" in options:
+            self.env["PATH"] += f":{root}/prefix/bin"
         self.daemons = {}
         self.unshare = self.init = None
 
@@ -121,9 +134,10 @@ class Cluster:
             "--kill-child",
             "--mount-proc",
         ]
+        boot = Path(__file__).with_name("boot.sh")
         with open(self.root / "slurm.log", "w") as log:
             self.unshare = subprocess.Popen(
-                ["unshare", *namespaces, "bash", Path(__file__).with_name("boot.sh"), self.root],
+                ["unshare", *namespaces, "bash", boot, self.root, *self.options],
                 env=self.env,
                 stdout=log,
                 stderr=log,
@@ -145,59 +159,63 @@ class Cluster:
                 process.wait()
 
     def start_daemon(self, name):
-        messages = self.root / "messages.json"
-        user, command = "root", [sys.executable, slack_standin.__file__, "8471", messages]
-        if name != "slack":  # as systemd would
-            unit = "nccl-triage" if name == "service" else f"nccl-triage-{name}"
-            user, command = self._unit(unit)
-        with open(self.root / f"{name}.log", "a") as log:
-            self.daemons[name] = subprocess.Popen(
-                self._inside(command, user), env=self.env, stdout=log, stderr=log
-            )
-        if name == "service":
+        """Start `slack`, `service`, `controller` or `backup-controller`. Its log is NAME.log."""
+        if name == "slack":
+            stand_in = [sys.executable, slack_standin.__file__, "8471", self.root / "messages.json"]
+            self.daemons[name] = self.spawn(name, *stand_in)
+        elif name == "service":
+            self.daemons[name] = self._start_unit("nccl-triage", name)
             eventually(lambda: self.run(*TRIAGE, "incidents", "list", check=False))
+        else:
+            host = "ctl2" if name == "backup-controller" else None
+            self.daemons[name] = self._start_unit("nccl-triage-controller", name, host)
 
     def stop_daemon(self, name):
-        process = self.daemons.pop(name)
-        os.kill(self._child_of(process.pid), signal.SIGKILL)
-        process.wait()
+        self._kill(self.daemons.pop(name))
 
     def start_agent(self, node):
         """Run the node's agent as systemd would. Its log is agent-NODE.log."""
-        user, command = self._unit("nccl-triage-agent", node)
-        with open(self.root / f"agent-{node}.log", "a") as log:
-            self.agents[node] = subprocess.Popen(
-                self._inside([*self._enter(node), *command], user),
-                env=self.env,
-                stdout=log,
-                stderr=log,
-            )
-        process = self.agents[node]
-        eventually(lambda: process.poll() is not None or self._agent_pid(process))
+        self.agents[node] = self._start_unit("nccl-triage-agent", f"agent-{node}", node)
 
     def stop_agent(self, node):
         """Kill the node's agent with SIGKILL."""
-        process = self.agents.pop(node)
-        if pid := self._agent_pid(process):
-            os.kill(pid, signal.SIGKILL)
-        process.wait()
+        self._kill(self.agents.pop(node))
 
     def start_stopped_agents(self):
         for node in NODES if self.with_agents else []:
             if node not in self.agents or self.agents[node].poll() is not None:
                 self.start_agent(node)
 
-    def _agent_pid(self, process):
-        """Each of the two nsenters forks once. None if the agent is not running."""
-        with contextlib.suppress(subprocess.CalledProcessError):
-            return self._child_of(self._child_of(process.pid))
+    def spawn(self, log_name, *command, user="root", node=None):
+        """Start a command that runs on in the cluster, and return the nsenter that waits for it."""
+        with open(self.root / f"{log_name}.log", "a") as log:
+            return subprocess.Popen(
+                self._inside(command, user, node), env=self.env, stdout=log, stderr=log
+            )
 
-    def _unit(self, name, node=None):
-        """The user and the command of an installed unit, with the environment that it gives."""
+    def _start_unit(self, name, log_name, node=None):
+        """Run an installed unit as systemd would: as its user, and with its own environment."""
         text = self.run("cat", f"/etc/systemd/system/{name}.service", node=node)
-        fields = dict(re.findall(r"(\w+)=(.*)", text))
-        environment = shlex.split(fields["Environment"])
-        return fields["User"], ["env", *environment, *shlex.split(fields["ExecStart"])]
+        fields = dict(re.findall(r"^(\w+)=(.*)", text, re.MULTILINE))
+        variables = [f"PATH={SYSTEMD_PATH}", *shlex.split(fields["Environment"])]
+        if file := fields.get("EnvironmentFile"):
+            variables += self.run("cat", file.removeprefix("-"), node=node, check=False).split()
+        command = ["env", "--unset=SLURM_CONF", *variables, *shlex.split(fields["ExecStart"])]
+        return self.spawn(log_name, *command, user=fields["User"], node=node)
+
+    def _kill(self, process):
+        """Kill what `spawn` started, and leave its children running."""
+
+        def has_ended():
+            with contextlib.suppress(subprocess.CalledProcessError, OSError):
+                pid = self._child_of(process.pid)
+                # On a node there is a second nsenter, and each forks once.
+                if process.args.count("nsenter") == 2:
+                    pid = self._child_of(pid)
+                os.kill(pid, signal.SIGKILL)
+            return process.poll() is not None
+
+        eventually(lambda: process.poll() is not None or has_ended())
 
     def start_afresh(self, **policy):
         """The service again, with no history and this policy."""
@@ -211,10 +229,8 @@ class Cluster:
         eventually(lambda: self.run(*TRIAGE, "quarantine", "show", "n1", check=False))
 
     def run(self, *command, user="root", check=True, node=None, input=""):
-        if node:
-            command = [*self._enter(node), *command]
         done = subprocess.run(
-            self._inside(command, user),
+            self._inside(command, user, node),
             env=self.env,
             capture_output=True,
             text=True,
@@ -238,9 +254,6 @@ class Cluster:
                 eventually(lambda: self.run("pgrep", "-f", f"^slurmd .*-N {node}", check=False))
                 self.start_agent(node)
 
-    def _enter(self, node):
-        return ["nsenter", f"--target={self._init_of(node)}", "--mount", "--uts", "--pid"]
-
     def _init_of(self, node):
         return self.run("pgrep", "--oldest", "--full", f"^bash -c hostname {node};")
 
@@ -262,6 +275,11 @@ class Cluster:
         """Each with how to mend it."""
         found = json.loads(self.run(*TRIAGE, "slurm", "check", "--json", node=node, check=False))
         return {check["name"]: check["fix"] for check in found if check["status"] != "pass"}
+
+    def units(self, node=None):
+        """Our systemd units on a host, and the links that enable them."""
+        find = ["find", "/etc/systemd/system", "-name", "nccl-triage*", "-printf", "%P "]
+        return set(self.run(*find, node=node).split())
 
     def submit(self, script, *options, user="researcher"):
         name = f"--job-name=job-{os.urandom(4).hex()}"  # jobs of one name would be a crash loop
@@ -302,8 +320,9 @@ class Cluster:
 
     def files_on_nodes(self):
         """Whatever the hooks and the collector still keep about any job."""
-        areas = (f"*/nccl-triage/{area}/*" for area in ("jobs", "ended", "spool"))
-        return [path for area in areas for path in (self.root / "disk").glob(area)]
+        state = "lib/*/nccl-triage/node" if self.bare else "disk/*/nccl-triage"
+        areas = (f"{state}/{area}/*" for area in ("jobs", "ended", "spool"))
+        return [path for area in areas for path in self.root.glob(area)]
 
     def incidents(self, job):
         listed = [i for i in self.triage("incidents", "list") if i["job_id"] == job]
@@ -314,9 +333,11 @@ class Cluster:
         posted = [message for message in every if message["channel"] == channel]
         return [m["text"] for m in posted if re.search(rf"\b[Jj]ob {job}\b", m["text"])]
 
-    def _inside(self, command, user):
+    def _inside(self, command, user, node=None):
         uid, gid = self.ids.get(user, (user, user))
         enter = ["nsenter", f"--target={self.init}", "--net", "--mount", "--uts", "--pid"]
+        if node:
+            enter += ["nsenter", f"--target={self._init_of(node)}", "--mount", "--uts", "--pid"]
         become = ["setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups"]
         return [*enter, *become, "env", f"--chdir={self.work}", *map(str, command)]
 
@@ -329,12 +350,14 @@ class Cluster:
         owners = {"state": "slurm", "work": "researcher", "prolog.d": "root"}
         for folder in [
             "munge",
+            "prefix/bin",
             *owners,
-            *(f"{area}/{n}" for area in ("disk", "spool", "units") for n in NODES),
+            *(f"{area}/{n}" for area in ("disk", "spool") for n in [*NODES, "ctl2"]),
+            *(f"lib/{host}" for host in ["ctl", *NODES, "ctl2", "image"]),
         ]:
             (root / folder).mkdir(parents=True)
             os.chown(root / folder, *self.ids[owners.get(folder, "root")])
-        addresses = [f"127.0.0.{10 + i} {name}" for i, name in enumerate(["ctl", *NODES])]
+        addresses = [f"127.0.0.{10 + i} {name}" for i, name in enumerate(["ctl", *NODES, "ctl2"])]
         (root / "hosts").write_text("\n".join(["127.0.0.1 localhost", *addresses, ""]))
         accounts = [f"{name}:x:{uid}:{uid}::{self.work}:/bin/sh\n" for name, uid in USERS.items()]
         (root / "passwd").write_text(Path("/etc/passwd").read_text() + "".join(accounts))
@@ -343,7 +366,8 @@ class Cluster:
         self.work.chmod(0o1777)
         (root / "config.toml").write_text(SETTINGS.format(root=root))
         (root / "slack.token").write_text(slack_standin.TOKEN)
-        (root / "slurm.conf").write_text(SLURM_CONF.format(root=root))
+        more = "".join(SLURM_CONF_OF[option] for option in self.options)
+        (root / "slurm.conf").write_text(SLURM_CONF.format(root=root) + more)
         (root / "plugstack.conf").write_text(self.plugstack)
         for own in (root / "prolog.d/10-site", root / "epilog"):  # the site's own hooks
             own.write_text(f"#!/bin/sh\necho {own.name} >>{self.work}/site-$SLURM_JOB_ID\n")

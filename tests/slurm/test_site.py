@@ -45,12 +45,14 @@ def test_the_sites_own_hooks_still_run_and_a_second_install_changes_nothing(clus
 
 
 def test_a_node_starts_its_agent_and_its_flush_at_boot(cluster):
-    wanted = cluster.root / "units/n2/multi-user.target.wants"
-    assert {link.name: str(link.readlink()) for link in wanted.iterdir()} == {
-        name: f"/etc/systemd/system/{name}"
-        for name in ("nccl-triage-agent.service", "nccl-triage-flush.service")
+    assert cluster.units("n2") == {
+        "nccl-triage-agent.service",
+        "nccl-triage-flush.service",
+        "multi-user.target.wants/nccl-triage-agent.service",
+        "multi-user.target.wants/nccl-triage-flush.service",
     }
-    unit = (cluster.root / "units/n2/nccl-triage-agent.service").read_text().splitlines()
+    path = "/etc/systemd/system/multi-user.target.wants/nccl-triage-agent.service"
+    unit = cluster.run("cat", path, node="n2").splitlines()
     assert {"User=root", "Restart=always", "KillMode=process"} <= set(unit)
 
 
@@ -198,7 +200,7 @@ def test_with_pyxis_the_spank_plugin_serves_also_in_apptainer_and_all_uninstalls
         eventually(lambda: "Kept" in cluster.run(*TRIAGE, "slurm", "uninstall", check=None))
         assert list((cluster.root / "hooks").iterdir()) == []
         cluster.run(*TRIAGE, "slurm", "uninstall", node="n2")
-        assert list((cluster.root / "units/n2").rglob("nccl-triage*")) == []
+        assert cluster.units("n2") == set()
         assert [path.name for path in (cluster.root / "prolog.d").iterdir()] == ["10-site"]
         job = cluster.submit("srun true", "--nodes=4")
         cluster.wait_for_end(job)
