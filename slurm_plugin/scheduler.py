@@ -10,6 +10,7 @@ import re
 import shutil
 from collections.abc import Iterator
 
+from slurm_plugin.failover import Failover
 from slurm_plugin.pyslurm_backend import Pyslurm
 from slurm_plugin.scontrol import Scontrol
 from triage.model.node_report import Attempt, AttemptEnded
@@ -25,9 +26,15 @@ log = logging.getLogger(__name__)
 class Slurm:
     def __init__(self, settings: Settings) -> None:
         if shutil.which("scontrol") is None:
-            raise TriageError("scontrol is not on PATH; run the controller beside slurmctld")
+            raise TriageError(
+                "scontrol is not on PATH; run `nccl-triage slurm install` where it is"
+            )
         self._notes = settings.controller.state_dir / "ended"
         self.backend = Pyslurm() if importlib.util.find_spec("pyslurm") else Scontrol()
+        self._failover = Failover()
+
+    def is_in_charge(self) -> bool:
+        return self._failover.is_in_charge()
 
     def nodes(self) -> list[NodeState]:
         try:
@@ -51,12 +58,14 @@ class Slurm:
         for note in sorted(self._notes.glob("*.job")):
             try:
                 ended = parse_note(note.read_bytes())
+            except FileNotFoundError:
+                continue  # The folder is shared with a backup's controller, which was quicker.
             except (ValueError, TriageError):
                 log.error("%s is not a note of an ended job, and is set aside", note)
                 note.rename(note.with_suffix(".bad"))
                 continue
             yield ended
-            note.unlink()
+            note.unlink(missing_ok=True)
 
 
 def parse_note(note: bytes) -> AttemptEnded:

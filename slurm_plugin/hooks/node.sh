@@ -1,6 +1,6 @@
 #!/bin/sh
 # nccl-triage: Slurm's Prolog or Epilog. It always succeeds, since a failure drains the node.
-export PATH=/usr/bin:/bin:/usr/sbin:/sbin
+export PATH=@SEARCH_PATH@ # slurmd sets no PATH, but does set SLURM_CONF
 @SETTINGS@
 timeout -k 1 @LIMIT_S@ @PYTHON@ -I -S -c 'import gc, os, sys
 gc.disable()

@@ -8,7 +8,9 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from slurm_plugin.install import hook_scripts
+from slurm_plugin import failover
+from slurm_plugin.install import head, hook_scripts, roles, units
+from slurm_plugin.install.file_changes import is_open_to_others
 from slurm_plugin.install.hook_scripts import HOOKS
 from slurm_plugin.install.slurm_conf import PLUGIN, SlurmConf, require_open
 from slurm_plugin.scontrol import Scontrol, scontrol
@@ -28,16 +30,26 @@ def run_checks(settings: Settings) -> Iterator[Check]:
     except TriageError as error:
         yield Check("slurm", "fail", str(error), "Run this where scontrol works.")
         return
-    for hook in HOOKS:
-        yield _run_test(hook, _INSTALL, partial(_hook, hook, conf, settings))
-    is_node = settings.node.token_file.exists()
-    is_head = settings.controller.token_file.exists()
-    if not (is_node or is_head):
+    yield from _hook_checks(settings, conf)
+    is_node = settings.node.token_file.exists() or settings.node.join_token_file.exists()
+    has_controller = settings.controller.token_file.exists()
+    if not (is_node or has_controller):
         yield Check("credentials", "fail", "this host has no token, or you are not root", _INSTALL)
     if is_node:
         yield from _node_checks(settings)
-    if is_head:
+    if roles.is_head_by_mistake(settings, conf):
+        yield Check("role", "fail", "an earlier install made this compute node a head", _INSTALL)
+    elif has_controller:
         yield from _head_checks(settings, conf)
+
+
+def _hook_checks(settings: Settings, conf: SlurmConf) -> Iterator[Check]:
+    for hook in HOOKS:
+        yield _run_test(hook, _INSTALL, partial(_hook, hook, conf, settings))
+    if conf.plugin_precedes_pyxis:
+        problem = "Pyxis runs after our plugin, so an image's PYTHONPATH switches capture off"
+        fix = f"Move our line to the end of {conf.plugstack_to_edit}."
+        yield Check("plugin order", "warn", problem, fix)
 
 
 def _node_checks(settings: Settings) -> Iterator[Check]:
@@ -48,23 +60,39 @@ def _node_checks(settings: Settings) -> Iterator[Check]:
 
 
 def _head_checks(settings: Settings, conf: SlurmConf) -> Iterator[Check]:
-    service = _run_test("service", _START, partial(_service, settings))
+    """Check a host that runs a controller, with or without the service."""
+    is_admin = not roles.installed(settings).controller
+    service = _run_test("service", _START, partial(_service, settings, is_admin))
     yield service
-    if not (settings.controller.state_dir / "running").exists():
+    is_backup = bool(conf.config.controller_index())
+    if not is_backup and not (settings.controller.state_dir / "running").exists():
         fix = "Run any job. If this stays, restart slurmctld: reconfiguring is not enough."
         yield Check("slurmctld", "warn", "it has not run our hooks yet", fix)
+    if len(conf.config.controllers) > 1:
+        fix = "See A backup controller in docs/slurm-sites.md."
+        yield _run_test("failover", fix, partial(_failover, conf))
     fix = f"Let {conf.slurm_user} run scontrol on this host; check munge."
     yield _run_test("right to drain", fix, partial(_right_to_drain, conf))
+    if is_open_to_others(head.proxy_file()):
+        yield Check("proxy", "fail", f"other users can open {head.proxy_file()}", _INSTALL)
     if service.status != "pass":
         return
     fix = "Start it with `systemctl start nccl-triage-controller`, and read its journal."
     yield _run_test("controller", fix, partial(_controller, settings))
-    fix = "See Slack in docs/settings.md, and restart the service after a change."
+    if is_admin:
+        yield _slack_check(settings)
+
+
+def _slack_check(settings: Settings) -> Check:
+    fix = (
+        "See Slack in docs/settings.md, and restart the service after a change. "
+        f"If this host needs a proxy, set HTTPS_PROXY in {head.proxy_file()}."
+    )
     slack = _run_test("slack", fix, partial(_slack, settings))
     slack_is_set_up = settings.slack.token_file or settings.slack.webhook_file
     if slack.status == "fail" and not slack_is_set_up:
-        slack = slack._replace(status="warn")
-    yield slack
+        return slack._replace(status="warn")
+    return slack
 
 
 def _run_test(name: str, fix: str, test: Callable[[], str]) -> Check:
@@ -79,10 +107,14 @@ def _hook(hook: str, conf: SlurmConf, settings: Settings) -> str:
     placement = conf.placement(hook)
     if hook == "TaskProlog" and conf.has_pyxis and placement.is_set:
         raise TriageError("with Pyxis it runs in the container, and fails jobs; take ours out")
-    if hook == "TaskProlog" and (conf.has_pyxis or PLUGIN in conf.plugins):
-        if PLUGIN not in conf.plugins or not (conf.hooks / PLUGIN).exists():
-            raise TriageError(f"{PLUGIN} stands in for it, and is not in {conf.plugstack}")
+    if hook == "TaskProlog" and conf.needs_plugin:
+        if PLUGIN not in conf.plugins:
+            raise TriageError(f"{PLUGIN} stands in for it, and is not in {conf.plugstack_to_edit}")
+        if not (conf.hooks / PLUGIN).exists():
+            raise TriageError(f"{PLUGIN} stands in for it, and is not built on this host")
         return f"{PLUGIN} stands in for it"
+    if hook == "TaskProlog" and not placement.is_set:
+        conf.require_plugstack()  # Never ask for a TaskProlog where there may be Pyxis.
     if not placement.is_set:
         raise TriageError(f"slurm.conf lacks {hook}={placement.value}")
     for path in (placement.entry, placement.ours):
@@ -110,9 +142,23 @@ def _kernel_log(settings: Settings) -> str:
     return f"{settings.node.kernel_log} can be read"
 
 
-def _service(settings: Settings) -> str:
+def _service(settings: Settings, is_admin: bool) -> str:
+    if not is_admin:
+        Client(settings, "controller").get("/silence", float)
+        return f"{settings.url} answers, and takes this controller's token"
     status = Client(settings, "admin").get("/standing", dict[str, object])
     return f"{settings.url} answers, in mode {status['mode']}"
+
+
+def _failover(conf: SlurmConf) -> str:
+    """Test that each slurmctld runs, and that this host can tell which is in control."""
+    if down := conf.config.down_controllers:
+        raise TriageError(f"slurmctld is down on {', '.join(down)}; it cannot start without hooks")
+    index = failover.index_in_control(conf.config)
+    in_control = dict(enumerate(conf.config.controllers)).get(index)
+    if in_control is None:
+        raise TriageError("Slurm's heartbeat file names none of its controllers")
+    return f"slurmctld on {in_control} is in control, so the controller there acts"
 
 
 def _right_to_drain(conf: SlurmConf) -> str:
@@ -128,6 +174,9 @@ def _right_to_drain(conf: SlurmConf) -> str:
 
 
 def _controller(settings: Settings) -> str:
+    # A controller that stands by tells the service nothing, so ask systemd too.
+    if units.CONTROLLER.path.exists() and not units.is_active(units.CONTROLLER):
+        raise TriageError("it is not running on this host")
     silent_s = Client(settings, "controller").get("/silence", float)
     if silent_s > 2 * settings.controller.node_poll_s + 2:
         raise TriageError("the service has not heard from it lately")

@@ -38,6 +38,11 @@ class FileChanges:
                 if owner:
                     shutil.chown(file.name, owner)
 
+    def keep_private(self, path: Path) -> None:
+        """Close a file of the admin's to other users, if it exists."""
+        if is_open_to_others(path) and self._announce(f"close {path} to other users"):
+            path.chmod(0o600)
+
     def link(self, path: Path, target: Path) -> None:
         if not self.dry_run:
             self.folder(path.parent)
@@ -64,6 +69,10 @@ class FileChanges:
         self.count += 1
         print(f"# would {change}" if self.dry_run else f"# {change}")
         return not self.dry_run
+
+
+def is_open_to_others(path: Path) -> bool:
+    return path.exists() and bool(path.stat().st_mode & 0o077)
 
 
 def run(*command: str | Path) -> None:

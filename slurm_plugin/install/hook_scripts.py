@@ -12,10 +12,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from slurm_plugin.install import slurm_location
 from slurm_plugin.install.file_changes import run
 from triage.model import flight_recorder
 from triage.settings.file import PATH_VARIABLE, settings_path
-from triage.settings.schema import Settings, load
+from triage.settings.schema import Settings
 from triage.util.errors import TriageError
 
 _PACKAGE = Path(__file__).parents[1]
@@ -50,6 +51,7 @@ def script(hook: str, settings: Settings) -> str:
     """Return the text of one hook's script."""
     arguments = {
         **_shared_with_plugin(settings),
+        "SEARCH_PATH": slurm_location.find().search_path,
         "NODE_DIR": settings.node.state_dir,
         "KERNEL_LOG": settings.node.kernel_log,
         "HOST_ROOT": settings.node.host_root,
@@ -72,9 +74,9 @@ def chain(ours: Path, theirs: Path) -> str:
     )
 
 
-def build_spank_plugin(settings: Settings | None = None) -> bytes:
+def build_spank_plugin(settings: Settings) -> bytes:
     """Compile the plugin on this host. Slurm loads only one that was built for its own release."""
-    values = _shared_with_plugin(settings or load())
+    values = _shared_with_plugin(settings)
     blanks = {name: _c_string(value) for name, value in values.items()}
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "spank.c")

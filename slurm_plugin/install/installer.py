@@ -1,22 +1,25 @@
-"""Install on the slurmctld host or on a compute node, and uninstall.
+"""Install on a host of the cluster, and uninstall.
 
-Neither ever edits a file of Slurm's. They print what the admin must put in slurm.conf.
+Neither ever edits a file of Slurm's. They print what the admin must put in slurm.conf. Every host
+gets the settings and the hooks. head.py and node.py add what its roles need.
 """
 
 import json
 import socket
 from pathlib import Path
+from typing import NamedTuple
 
-from slurm_plugin.install import hook_scripts, units
+from pydantic import ValidationError
+
+from slurm_plugin.install import advice, head, hook_scripts, node, roles
 from slurm_plugin.install.file_changes import FileChanges
 from slurm_plugin.install.hook_scripts import HOOKS
+from slurm_plugin.install.roles import Roles
 from slurm_plugin.install.slurm_conf import PLUGIN, HookPlacement, SlurmConf, require_open
-from triage.service.credentials import Caller, Credentials
 from triage.settings.file import settings_path
 from triage.settings.schema import Settings, load
 from triage.util.errors import TriageError
 
-SERVICE_USER = "nccl-triage"
 ENROOT_MOUNT = Path("/etc/enroot/mounts.d/50-nccl-triage.fstab")
 
 _SETTINGS = """\
@@ -37,55 +40,49 @@ mode = "enforce"  # "observe" only proposes
 # fallback_channel = "C0123456789"
 # admin_channel = "C0123456789"
 """
-_SLURM_CONF_ADVICE = """\
-# Slurm drains a node that lacks a hook. So once EVERY node is installed, put these
-# in slurm.conf, each in place of the first line of its name. Then restart slurmctld,
-# which a new hook of its own needs, and run scontrol reconfigure."""
 
 
-def install(changes: FileChanges, node_token: str | None, url: str | None, spank: bool) -> None:
-    """Install on this host, which is a compute node if there is a `node_token`.
+class Request(NamedTuple):
+    """What the admin gave `install`."""
 
-    Everything that is printed is either a comment or a line for slurm.conf.
-    """
-    conf = SlurmConf()
-    uses_spank = spank or conf.has_pyxis or PLUGIN in conf.plugins
+    roles: Roles  # The roles to add to those that the host has.
+    token: str | None  # For the role that is added.
+    url: str | None
+    spank: bool
+    slurm_conf: Path | None  # A copy to read, in place of asking slurmctld.
+
+
+def install(changes: FileChanges, request: Request) -> None:
+    """Bring this host up to date in each of its roles, and print what is left to do."""
+    # Whatever can be refused comes before any change is made.
+    conf = SlurmConf(request.slurm_conf)
+    settings = _read_settings(request)
+    host = roles.to_install(request.roles, settings, conf)
+    if not changes.dry_run:
+        _require_token(request, settings)
+    if not request.spank:
+        conf.require_plugstack()
+    uses_spank = request.spank or conf.needs_plugin
     hooks = [hook for hook in HOOKS if not (uses_spank and hook == "TaskProlog")]
-    # These two can fail, so they come before any change is made.
     placements = {hook: conf.placement(hook) for hook in hooks}
-    plugin = hook_scripts.build_spank_plugin() if uses_spank else None
-    settings = _write_settings(changes, url, is_node=node_token is not None)
+    plugin = hook_scripts.build_spank_plugin(settings) if uses_spank else None
     require_open(conf.hooks)
     require_open(settings.node.state_dir)
+
+    if not settings_path().exists():
+        changes.file(settings_path(), _SETTINGS.format(url=json.dumps(settings.url)).encode())
     _write_hooks(changes, conf, settings, placements)
     jobs = settings.node.state_dir / "jobs"
     if plugin:
         changes.file(conf.hooks / PLUGIN, plugin)
     if ENROOT_MOUNT.parent.is_dir():
         changes.file(ENROOT_MOUNT, f"{jobs} {jobs} none x-create=dir,bind,nosuid,nofail\n".encode())
-    if node_token is None:
-        _set_up_head(changes, settings, conf)
-        units.write(changes, units.SERVICE, SERVICE_USER)
-        units.write(changes, units.CONTROLLER, conf.slurm_user)
-    else:
-        changes.folder(jobs, 0o711)
-        changes.file(settings.node.token_file, node_token.encode(), 0o600)
-        for unit in (units.FLUSH, units.AGENT):
-            units.write(changes, unit, "root")
-            units.enable(changes, unit)
-        units.start_agent(changes)
+    _set_up_roles(changes, host, request, settings, conf)
 
     if not changes.count:
         print("# Nothing had to change.")
-    if node_token is None:
-        names = f"{units.SERVICE.name} {units.CONTROLLER.name}"
-        print(f"# Now run: systemctl daemon-reload && systemctl enable {names}")
-        print(f"#          systemctl restart {names}")
-    if plugin and PLUGIN not in conf.plugins:
-        print(f"# Add to {conf.plugstack}: optional {conf.hooks / PLUGIN} {jobs}")
-    missing = [f"{hook}={place.value}" for hook, place in placements.items() if not place.is_set]
-    if missing:
-        print(_SLURM_CONF_ADVICE, *missing, sep="\n")
+    for line in advice.next_steps(host, conf, placements, jobs):
+        print(line)
 
 
 def uninstall(changes: FileChanges) -> None:
@@ -94,7 +91,8 @@ def uninstall(changes: FileChanges) -> None:
     settings = load()
     placements = {hook: conf.placement(hook) for hook in HOOKS}
     _require_unused(conf, placements)
-    units.remove(changes, units.ALL)
+    head.remove(changes, settings)
+    node.remove(changes, settings)
     for placement in placements.values():
         if not placement.entry.is_relative_to(conf.hooks):  # It is in the site's folder of hooks.
             changes.remove(placement.entry)
@@ -103,10 +101,43 @@ def uninstall(changes: FileChanges) -> None:
         changes.remove(conf.hooks / f"{hook.file_name}-then")
     changes.remove(conf.hooks / PLUGIN)
     changes.remove(ENROOT_MOUNT)
-    for role in (settings.node, settings.controller, settings.admin):
-        changes.remove(role.token_file)
     kept = (settings_path(), settings.service.data_dir, settings.node.state_dir)
     print(f"# Kept: {', '.join(str(path) for path in kept if path.exists())}, and any drains.")
+
+
+def uninstall_head(changes: FileChanges) -> None:
+    """Remove only the service and the controller. The hooks stay, so Slurm needs no change."""
+    settings = load()
+    head.remove(changes, settings)
+    print(f"# Kept: the hooks, and any data in {settings.service.data_dir}.")
+
+
+def _set_up_roles(
+    changes: FileChanges, host: Roles, request: Request, settings: Settings, conf: SlurmConf
+) -> None:
+    if host.head:
+        head.set_up_head(changes, settings, conf)
+    elif roles.installed(settings).head:
+        print("# An earlier install made this compute node a head by mistake. That is undone.")
+        uninstall_head(changes)
+    if host.controller:
+        token = request.token if request.roles.controller else None
+        head.set_up_controller(changes, settings, conf, token)
+    if host.node:
+        node.set_up(changes, settings, request.token if request.roles.node else None)
+
+
+def _require_token(request: Request, settings: Settings) -> None:
+    """Refuse to add a role for which the host has no token, and is given none."""
+    if request.token:
+        return
+    has_node_token = settings.node.token_file.exists() or settings.node.join_token_file.exists()
+    where = "on standard input, or in --token-file"
+    if request.roles.node and not has_node_token:
+        commands = "`nccl-triage token join` or `nccl-triage token node NAME`"
+        raise TriageError(f"expected the output of {commands} {where}")
+    if request.roles.controller and not settings.controller.token_file.exists():
+        raise TriageError(f"expected the output of `nccl-triage token controller` {where}")
 
 
 def _require_unused(conf: SlurmConf, placements: dict[str, HookPlacement]) -> None:
@@ -114,9 +145,12 @@ def _require_unused(conf: SlurmConf, placements: dict[str, HookPlacement]) -> No
     steps = []
     for hook, placement in placements.items():
         if placement.is_set and placement.value.is_relative_to(conf.hooks):
-            steps.append(f"set {hook}={placement.theirs}" if placement.theirs else f"remove {hook}")
+            if placement.theirs:
+                steps.append(f"set {hook}={placement.theirs}")
+            else:
+                steps.append(f"remove {hook}={placement.value}")
     if PLUGIN in conf.plugins:
-        steps.append(f"remove {PLUGIN} from {conf.plugstack}")
+        steps.append(f"remove {PLUGIN} from {conf.plugstack_to_edit}")
     if steps:
         todo = "; ".join(steps)
         raise TriageError(f"Slurm still uses the hooks. In slurm.conf, {todo}; then reconfigure")
@@ -136,38 +170,21 @@ def _write_hooks(
             changes.file(placement.entry, hook_scripts.chain(placement.ours, then).encode(), 0o755)
 
 
-def _write_settings(changes: FileChanges, url: str | None, is_node: bool) -> Settings:
-    """Return the settings, and write a first file if there is none.
+def _read_settings(request: Request) -> Settings:
+    """Return the settings, or those of the first file if there is none yet.
 
-    An existing one is never changed.
+    An existing file is never changed.
     """
     path = settings_path()
-    if not path.exists():
-        if is_node and not url:
-            raise TriageError(f"copy {path} here from the slurmctld host first, or give --url")
-        url = url or f"http://{socket.getfqdn()}:8470"
-        if not url.startswith(("http://", "https://")):
-            raise TriageError("--url should be such as http://ctl:8470")
-        changes.file(path, _SETTINGS.format(url=json.dumps(url)).encode())
-        return Settings(url=url) if changes.dry_run else load()
-    settings = load()
-    if url and url.rstrip("/") != settings.url:
-        raise TriageError(f"{path} has the url {settings.url}; change it there")
-    return settings
-
-
-def _set_up_head(changes: FileChanges, settings: Settings, conf: SlurmConf) -> None:
-    """Make the service's user, the folders and the tokens on the slurmctld host."""
-    changes.user(SERVICE_USER)
-    changes.folder(settings.service.data_dir, 0o700, SERVICE_USER)
-    changes.folder(settings.controller.state_dir, 0o700, conf.slurm_user)
-    for role, path, owner in (
-        ("admin", settings.admin.token_file, "root"),
-        ("controller", settings.controller.token_file, conf.slurm_user),
-    ):
-        token = path.read_text() if path.exists() else ""
-        if not changes.dry_run:  # Credentials makes the secret if there is none.
-            credentials = Credentials(settings.service)
-            if credentials.check(token.strip()) is None:
-                token = credentials.issue(Caller(role, "default", role))
-        changes.file(path, token.encode(), 0o600, owner)
+    url = request.url
+    if path.exists():
+        settings = load()
+        if url and url.rstrip("/") != settings.url:
+            raise TriageError(f"{path} has the url {settings.url}; change it there")
+        return settings
+    if not url and (request.roles.node or request.roles.controller):
+        raise TriageError(f"copy {path} here from the slurmctld host first, or give --url")
+    try:
+        return Settings(url=url or f"http://{socket.getfqdn()}:8470")
+    except ValidationError as error:
+        raise TriageError("--url should be such as http://ctl:8470") from error

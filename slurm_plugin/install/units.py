@@ -5,8 +5,10 @@ where systemd is not running.
 """
 
 import json
+import re
+import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,7 +27,7 @@ After=network-online.target
 User={user}
 Environment={environment}
 ExecStart={python} -I -m triage.cli {command}
-{restart_rules}
+{more_lines}
 RestartSec=5
 NoNewPrivileges=yes
 
@@ -56,19 +58,31 @@ CONTROLLER = Unit("nccl-triage-controller", "controller")
 FLUSH = Unit("nccl-triage-flush", "flush --retry")
 # With KillMode=process, a restart ends the agent alone. A flush that it started can finish.
 AGENT = Unit("nccl-triage-agent", "agent", "Restart=always\nKillMode=process")
-ALL = (SERVICE, CONTROLLER, FLUSH, AGENT)
 
 
-def write(changes: FileChanges, unit: Unit, user: str) -> None:
-    # systemd reads double-quoted strings much as JSON writes them.
+def write(
+    changes: FileChanges, unit: Unit, user: str, variables: Mapping[str, str], *more_lines: str
+) -> None:
+    variables = {PATH_VARIABLE: str(settings_path().absolute()), **variables}
     text = _TEMPLATE.format(
         command=unit.command,
         user=user,
-        environment=json.dumps(f"{PATH_VARIABLE}={settings_path().absolute()}"),
-        python=json.dumps(sys.executable),
-        restart_rules=unit.restart_rules,
+        environment=" ".join(_quoted(f"{name}={value}") for name, value in variables.items()),
+        python=_quoted(sys.executable),
+        more_lines="\n".join([*more_lines, unit.restart_rules]),
     )
     changes.file(unit.path, text.encode())
+
+
+def installed_variables() -> dict[str, str]:
+    """Return the variables that `write` gave the units that call Slurm's commands."""
+    variables = {}
+    for unit in (CONTROLLER, AGENT):
+        text = unit.path.read_text() if unit.path.is_file() else ""
+        for line in re.findall(r"^Environment=(.*)", text, re.MULTILINE):
+            for name, value in re.findall(r'"(\w+)=([^"\\]*)"', line):
+                variables[name] = value.replace("%%", "%")
+    return variables
 
 
 def enable(changes: FileChanges, unit: Unit) -> None:
@@ -94,5 +108,17 @@ def remove(changes: FileChanges, units: Sequence[Unit]) -> None:
         changes.remove(unit.path)
 
 
+def is_active(unit: Unit) -> bool:
+    """Return False if systemd says that the unit is not running. Without systemd, nobody knows."""
+    if not _systemd_is_running():
+        return True
+    return subprocess.run(["systemctl", "is-active", "--quiet", unit.name]).returncode == 0
+
+
 def _systemd_is_running() -> bool:
     return Path("/run/systemd/system").is_dir()
+
+
+def _quoted(text: str) -> str:
+    """systemd reads double-quoted strings much as JSON writes them, but expands `%`."""
+    return json.dumps(text, ensure_ascii=False).replace("%", "%%")

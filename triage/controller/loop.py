@@ -2,14 +2,17 @@
 
 Each round tells the service the nodes' states, carries out its pending actions, and announces the
 jobs that have ended. `nccl-triage controller` runs it for Slurm, and the operator for Kubernetes.
+
+A cluster may have several controllers. One that is not in charge only announces jobs.
 """
 
 import logging
 import time
 from importlib.metadata import entry_points
+from typing import Protocol, runtime_checkable
 
 from triage.client import Client, Refused
-from triage.model.scheduler import Action, Outcome, Scheduler
+from triage.model.scheduler import Action, NodeState, Outcome, Scheduler
 from triage.settings.schema import Settings
 from triage.util.errors import TriageError
 from triage.util.periodic import periodic
@@ -22,6 +25,18 @@ ANNOUNCING_S = 1
 _NODE_POLL_RETRY_S = 5
 
 log = logging.getLogger(__name__)
+
+
+@runtime_checkable
+class HasBackups(Protocol):
+    """What a Scheduler adds if a controller runs beside each of the scheduler's own replicas."""
+
+    def is_in_charge(self) -> bool:
+        """Return whether this controller is the one to act. At most one is, at any time."""
+
+
+class _LostCharge(Exception):
+    """Another controller has taken over during this round."""
 
 
 def load_scheduler(settings: Settings) -> Scheduler:
@@ -52,20 +67,38 @@ class Controller:
         drain's outcome, would look like an admin's resume.
         """
         problems = []
-        for part in (self._send_node_states, self._carry_out_actions, self._announce_ended):
+        parts = [self._report_outcome, self._announce_ended]
+        try:
+            if self._is_in_charge():
+                parts = [self._send_node_states, self._carry_out_actions, self._announce_ended]
+        except TriageError as error:
+            problems.append(str(error))
+        for part in parts:
             try:
                 part()
+            except _LostCharge:
+                self._nodes_due_at = 0.0
             except (TriageError, OSError) as error:
                 problems.append(str(error))
         if problems:
             raise TriageError("; ".join(dict.fromkeys(problems)))
+
+    def _is_in_charge(self) -> bool:
+        return not isinstance(self.scheduler, HasBackups) or self.scheduler.is_in_charge()
+
+    def _nodes(self) -> list[NodeState]:
+        """List the nodes. That waits out a failover, after which the other controller must act."""
+        nodes = self.scheduler.nodes()
+        if not self._is_in_charge():
+            raise _LostCharge
+        return nodes
 
     def _send_node_states(self) -> None:
         if time.monotonic() < self._nodes_due_at:
             return
         # The first time stands only if the call fails, so that it is tried again soon.
         self._nodes_due_at = time.monotonic() + min(self.node_poll_s, _NODE_POLL_RETRY_S)
-        self.client.post("/nodes", self.scheduler.nodes(), bool)
+        self.client.post("/nodes", self._nodes(), bool)
         self._nodes_due_at = time.monotonic() + self.node_poll_s
 
     def _carry_out_actions(self) -> None:
@@ -91,7 +124,7 @@ class Controller:
 
     def _carry_out(self, action: Action) -> Outcome:
         """Read the node's state again, and drain or release it unless someone else holds it."""
-        node = next((node for node in self.scheduler.nodes() if node.name == action.host), None)
+        node = next((node for node in self._nodes() if node.name == action.host), None)
         if node is None:
             return Outcome(action=action, result="unknown_host")
         if not node.in_service and not node.drained_by_us:
