@@ -4,7 +4,7 @@
 set -eu
 [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || exit 0
 [ $# -gt 0 ] || set -- slurmctld slurmd slurm-client munge iproute2 procps hostname git chromium \
-    gcc libc6-dev libslurm-dev busybox-static postgresql
+    gcc libc6-dev libslurm-dev busybox-static postgresql tinyproxy-bin openssl
 missing=
 for package; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||

@@ -13,9 +13,11 @@ from slurm_plugin.install import head, hook_scripts, roles, units
 from slurm_plugin.install.file_changes import is_open_to_others
 from slurm_plugin.install.hook_scripts import HOOKS
 from slurm_plugin.install.slurm_conf import PLUGIN, SlurmConf, require_open
+from slurm_plugin.local_jobs import SlurmJobs
 from slurm_plugin.scontrol import Scontrol, scontrol
 from triage.client import Client
 from triage.model.facts.host import Check
+from triage.node.connection import connect
 from triage.node.host import kmsg
 from triage.settings.schema import Settings
 from triage.util.errors import TriageError
@@ -127,8 +129,12 @@ def _hook(hook: str, conf: SlurmConf, settings: Settings) -> str:
 
 
 def _node_token(settings: Settings) -> str:
-    """Test that the service accepts the node's token, and that it is for this node."""
-    name = Client(settings, "node").get("/node", str)
+    """Test that the service accepts the node's token, and that it is for this node.
+
+    A node that has yet to join does so here, which shows why it could not.
+    """
+    joins_as = "" if settings.node.token_file.exists() else SlurmJobs(settings).node_name()
+    name = connect(settings, joins_as).get("/node", str)
     if not re.search(r"^ +State=", scontrol("show", "node", name), re.MULTILINE):
         raise TriageError(f"the token is for {name}, which Slurm does not know")
     here = scontrol("show", "aliases").split()

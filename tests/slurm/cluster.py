@@ -254,6 +254,21 @@ class Cluster:
                 eventually(lambda: self.run("pgrep", "-f", f"^slurmd .*-N {node}", check=False))
                 self.start_agent(node)
 
+    @contextlib.contextmanager
+    def primary_down(self):
+        """Kill the primary slurmctld. Each change of control is complete before this goes on."""
+
+        def in_control():
+            with contextlib.suppress(OSError):
+                return ["ctl", "ctl2"][(self.root / "state/heartbeat").read_bytes()[-1]]
+
+        (self.root / "down-ctl").touch()
+        self.run("kill", "-KILL", self.run("cat", "/run/slurmctld.pid"))
+        eventually(lambda: in_control() == "ctl2")
+        yield
+        (self.root / "down-ctl").unlink()
+        eventually(lambda: in_control() == "ctl")
+
     def _init_of(self, node):
         return self.run("pgrep", "--oldest", "--full", f"^bash -c hostname {node};")
 
@@ -381,12 +396,12 @@ class Cluster:
         for node in NODES:
             token = self.run(*TRIAGE, "token", "node", node)
             self.run(*TRIAGE, "slurm", "install", "--node", node=node, input=token)
-        with open(self.root / "plugstack.conf", "a") as plugstack:
-            plugstack.writelines(re.findall(r"plugstack.conf: (.*)", self.installed))
         self.switch_on(self.installed)
 
     def switch_on(self, printed):
-        """Put what `install` printed in slurm.conf, and wait until every node has it."""
+        """Put what `install` printed in Slurm's files, and wait until every node has it."""
+        with open(self.root / "plugstack.conf", "a") as plugstack:
+            plugstack.writelines(re.findall(r"plugstack.conf: (.*\n?)", printed))
         self.reconfigure([line for line in printed.splitlines() if line[0] != "#"])
 
         def hooks_run():

@@ -10,6 +10,15 @@ from tests.slurm.cluster import Cluster, why_not_here
 from tests.support.waiting import eventually
 
 
+def show_logs(cluster):
+    """pytest shows this if the test has failed."""
+    outputs = sorted(cluster.work.glob("*.out"), key=os.path.getmtime)
+    for log in [*cluster.root.glob("*.log"), *outputs[-2:]]:
+        lines = log.read_text(errors="replace").splitlines()
+        told = [line for line in lines if not line.startswith("munged") and "pmix" not in line]
+        print(f"--- {log.name}", *told[-12:], sep="\n")
+
+
 @contextlib.contextmanager
 def running_cluster(**options):
     if reason := why_not_here():
@@ -20,6 +29,9 @@ def running_cluster(**options):
     try:
         cluster.start()
         yield cluster
+    except BaseException:
+        show_logs(cluster)
+        raise
     finally:
         os.umask(umask)
         cluster.stop()
@@ -28,7 +40,7 @@ def running_cluster(**options):
 
 @pytest.fixture(scope="package")
 def _running_cluster():
-    with running_cluster() as cluster:
+    with running_cluster(agents=True) as cluster:
         yield cluster
 
 
@@ -37,13 +49,7 @@ def cluster(_running_cluster):
     """Idle, with every daemon up, whatever the test before did."""
     cluster = _running_cluster
     yield cluster
-    for log in [
-        *cluster.root.glob("*.log"),
-        *sorted(cluster.work.glob("*.out"), key=os.path.getmtime)[-2:],
-    ]:
-        lines = log.read_text(errors="replace").splitlines()
-        told = [line for line in lines if not line.startswith("munged") and "pmix" not in line]
-        print(f"--- {log.name}", *told[-12:], sep="\n")  # shown on failure
+    show_logs(cluster)
     cluster.run("scancel", "--partition=p")
     for name in {"service", "controller"} - cluster.daemons.keys():
         cluster.start_daemon(name)

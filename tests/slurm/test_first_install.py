@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.slurm.cluster import NODES, TRIAGE
+from tests.slurm import sites
+from tests.slurm.cluster import TRIAGE
 from tests.slurm.conftest import running_cluster
 from tests.slurm.jobs import ALL_IDLE, TIMEOUT_LINE, wait_for_start
 from tests.support.waiting import eventually
@@ -10,13 +11,10 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.slurm
 
 SETTINGS = "/etc/nccl-triage/config.toml"
-OWN_FOLDER = ("mount", "-t", "tmpfs", "-o", "mode=755", "none")
 
 
 def test_the_documented_steps_work_and_a_job_that_began_before_them_ends_as_usual():
     with running_cluster(bare=True) as cluster:
-        for host in (None, *NODES):
-            cluster.run(*OWN_FOLDER, "/var/lib", node=host)
         wait = "touch started-$SLURM_JOB_ID; until [ -e go ]; do sleep .1; done"
         old = cluster.submit(f"srun true; {wait}; srun echo still fine", "--nodes=4")
         wait_for_start(cluster, old)
@@ -28,11 +26,9 @@ def test_the_documented_steps_work_and_a_job_that_began_before_them_ends_as_usua
         cluster.start_daemon("controller")
         settings = cluster.run("cat", SETTINGS)
         assert 'url = "http://ctl:8470"' in settings
-        for node in NODES:
-            cluster.run(*OWN_FOLDER, "/etc/nccl-triage", node=node)
-            cluster.run("sh", "-c", f"cat >{SETTINGS}", node=node, input=settings)
-            token = cluster.run(*TRIAGE, "token", "node", node)
-            cluster.run(*TRIAGE, "slurm", "install", "--node", node=node, input=token)
+        assert "give --node" in sites.install(cluster, node="n1", check=None)
+        sites.install_nodes(cluster)
+        sites.start_agents(cluster)
         cluster.switch_on(printed)
 
         (cluster.work / "go").touch()

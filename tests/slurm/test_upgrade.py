@@ -1,0 +1,215 @@
+"""An upgrade from release 0.1 by the steps of docs/slurm.md, on a cluster that is in use.
+
+The release comes from git's history. Each host has its own copy, so they are upgraded one by one.
+"""
+
+import compileall
+import shutil
+import site
+import subprocess
+import sys
+import tomllib
+import venv
+
+import pytest
+
+from tests.slurm import sites
+from tests.slurm.cluster import NODES
+from tests.slurm.conftest import running_cluster
+from tests.slurm.jobs import (
+    ALL_IDLE,
+    OWNER,
+    RANK_2_STALLED,
+    STARTED,
+    STUCK_AT,
+    culprit,
+    ddp,
+    replay,
+    wait_for_start,
+)
+from tests.slurm.sites import ETC, NOTHING_CHANGED
+from tests.support.command import REPOSITORY
+from tests.support.waiting import eventually
+
+pytestmark = pytest.mark.slurm
+
+RELEASE = "30ab1cd"
+PACKAGES = ("triage", "slurm_plugin", "k8s_operator")
+INSTALLED = ["/var/lib/venv/bin/python", "-I", "-m", "triage.cli"]
+WAIT = "until [ -e go ]; do sleep .1; done"
+GET = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode())"
+NODE_UNITS = {
+    f"{folder}nccl-triage-{name}.service"
+    for folder in ("", "multi-user.target.wants/")
+    for name in ("agent", "flush")
+}
+HEAD_UNITS = {"nccl-triage.service", "nccl-triage-controller.service"}
+
+
+def as_installed(source, target):
+    """Lay a source tree out as pip would, with its entry points."""
+    for package in PACKAGES:
+        shutil.copytree(source / package, target / package)
+    compileall.compile_dir(target, quiet=1)
+    project = tomllib.loads((source / "pyproject.toml").read_text())["project"]
+    info = target / "nccl_triage.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Name: nccl-triage\nVersion: {project['version']}\n")
+    with open(info / "entry_points.txt", "w") as file:
+        for group, points in project["entry-points"].items():
+            print(f"[{group}]", *(" = ".join(pair) for pair in points.items()), sep="\n", file=file)
+    return target
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory):
+    source = tmp_path_factory.mktemp("release")
+    archive = ["git", "-c", "safe.directory=*", "archive", RELEASE, "pyproject.toml", *PACKAGES]
+    tar = subprocess.check_output(archive, cwd=REPOSITORY)
+    subprocess.run(["tar", "-x", "-C", source], input=tar, check=True)
+    return as_installed(source, source / "installed")
+
+
+@pytest.fixture(scope="module")
+def new(tmp_path_factory):
+    return as_installed(REPOSITORY, tmp_path_factory.mktemp("installed"))
+
+
+def put_package(cluster, host, package):
+    """Stand in for `pip install`. The dependencies are those of the tests' own environment."""
+    folder = cluster.root / "lib" / (host or "ctl") / "venv"
+    if not folder.exists():
+        venv.create(folder, symlinks=True)
+    [packages] = folder.glob("lib/*/site-packages")
+    (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
+    for part in package.iterdir():
+        shutil.rmtree(packages / part.name, ignore_errors=True)
+        shutil.copytree(part, packages / part.name)
+    subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+
+
+def install(cluster, *options, **where):
+    return cluster.run(*INSTALLED, "slurm", "install", *options, **where)
+
+
+def install_old_head(cluster, old):
+    put_package(cluster, None, old)
+    settings = sites.SETTINGS.replace("heartbeat_s = 2\n", "") + sites.slack_settings(cluster)
+    sites.write(cluster, f"{ETC}/config.toml", settings)
+    return install(cluster)
+
+
+def install_old_node(cluster, old, node):
+    put_package(cluster, node, old)
+    sites.copy_settings(cluster, node)
+    install(cluster, "--node", node=node, input=cluster.run(*INSTALLED, "token", "node", node))
+
+
+def upgrade(cluster, host, new):
+    put_package(cluster, host, new)
+    printed = install(cluster, node=host)
+    assert sites.slurm_conf_lines(printed) == []
+    return printed
+
+
+def all_tokens(cluster):
+    return [cluster.run("sh", "-c", f"cat {ETC}/*.token", node=host) for host in (None, *NODES)]
+
+
+def test_an_upgrade_with_jobs_running_loses_nothing_and_harms_no_job(old, new):
+    with running_cluster(bare=True) as cluster:
+        printed = install_old_head(cluster, old)
+        for node in NODES:
+            install_old_node(cluster, old, node)
+        for name in ("slack", "service", "controller"):
+            cluster.start_daemon(name)
+        cluster.switch_on(printed)
+        tokens = all_tokens(cluster)
+
+        earlier = sites.assert_a_hang_is_diagnosed(cluster)
+        eventually(lambda: cluster.messages(earlier, OWNER))
+        [before] = cluster.incidents(earlier)
+        # These tasks have the old TaskProlog's variables, and hang only after the upgrade.
+        gate = f"sh -c 'touch started-$SLURM_JOB_ID; {WAIT}; "
+        torch = ddp("--stuck 2 --timeout=5").replace("sh -c '", f"--kill-on-bad-exit {gate}")
+        hangs = cluster.submit(torch, "-w", "n[1-3]")
+        healthy = cluster.submit(f"{STARTED}; {WAIT}; srun echo still fine", "--nodes=4")
+        wait_for_start(cluster, hangs)
+        wait_for_start(cluster, healthy)
+
+        cluster.stop_daemon("service")
+        spooled = cluster.submit(replay(), "--nodes=4")
+        eventually(lambda: len(list(cluster.root.glob("lib/*/*/node/spool/*.report"))) >= 4)
+        # On n2 the old sender is gone, as after a reboot, so the new release must send its spool.
+        senders = cluster.run("pgrep", "-f", "triage.cli flush", node="n2").split()
+        cluster.run("kill", "-KILL", *senders, node="n2", check=False)
+
+        cluster.stop_daemon("controller")
+        upgrade(cluster, None, new)
+        cluster.start_daemon("service")
+        cluster.start_daemon("controller")
+        for node in NODES[:2]:
+            upgrade(cluster, node, new)
+        sites.start_agents(cluster, NODES[:2])
+        halfway = cluster.submit(replay(), "--nodes=4")
+        cluster.wait_for_end(halfway)
+        for node in NODES[2:]:
+            upgrade(cluster, node, new)
+        sites.start_agents(cluster, NODES[2:])
+        assert cluster.job_state(hangs) == cluster.job_state(healthy) == "RUNNING"
+
+        (cluster.work / "go").touch()
+        later = sites.assert_a_hang_is_diagnosed(cluster)
+        cluster.wait_for_end(healthy)
+        cluster.wait_for_end(hangs)
+        assert (cluster.job_state(healthy), cluster.states()) == ("COMPLETED", ALL_IDLE)
+        assert (cluster.work / f"slurm-{healthy}.out").read_text() == "still fine\n" * 4
+        hung = [earlier, hangs, spooled, halfway, later]
+        eventually(lambda: all(cluster.messages(job, OWNER) for job in hung))
+        assert sorted(found["job_id"] for found in cluster.triage("incidents", "list")) == sorted(
+            hung
+        )
+        for job in (spooled, halfway):
+            [incident] = cluster.incidents(job)
+            verdict = incident["verdict"]
+            assert (culprit(verdict), verdict["gaps"]) == (RANK_2_STALLED, [])
+            assert incident["nodes_with_dumps"] == NODES
+        [incident] = cluster.incidents(hangs)
+        assert culprit(incident["verdict"]) == RANK_2_STALLED and STUCK_AT in incident["summary"]
+        assert [len(cluster.messages(job, OWNER)) for job in hung] == [1] * 5
+
+        assert cluster.incidents(earlier) == [before]
+        assert "Rank 2 on n3" in cluster.run(sys.executable, "-c", GET, before["report_url"])
+        assert all_tokens(cluster) == tokens
+        assert [sites.tokens_on(cluster, node) for node in NODES] == [["node"]] * 4
+        assert cluster.triage("quarantine", "list") == cluster.files_on_nodes() == []
+        for host in (None, "n2"):
+            cluster.run(*INSTALLED, "slurm", "check", node=host)
+        sites.assert_a_fault_drains(cluster, "n3")
+
+
+def test_each_host_keeps_its_roles_and_a_node_that_was_made_a_head_is_mended(old, new):
+    with running_cluster(bare=True) as cluster:
+        install_old_head(cluster, old)
+        install(cluster, "--node", input=cluster.run(*INSTALLED, "token", "node", "ctl"))
+        for node in ("n1", "n2"):
+            install_old_node(cluster, old, node)
+        install(cluster, node="n2")  # That release's own upgrade step.
+        assert sites.tokens_on(cluster, "n2") == ["admin", "controller", "node"]
+        put_package(cluster, "n2", new)
+        assert "role" in cluster.checks_not_passed("n2")
+
+        for host in (None, "n1", "n2"):
+            put_package(cluster, host, new)
+            assert ("by mistake" in install(cluster, node=host)) == (host == "n2")
+            assert install(cluster, node=host).startswith(NOTHING_CHANGED)
+        for node in ("n1", "n2"):
+            assert (sites.tokens_on(cluster, node), cluster.units(node)) == (["node"], NODE_UNITS)
+        assert sites.tokens_on(cluster, None) == ["admin", "controller", "node"]
+        assert cluster.units() == HEAD_UNITS | NODE_UNITS
+
+        cluster.run(*INSTALLED, "slurm", "uninstall", "--head")
+        install(cluster)
+        assert (sites.tokens_on(cluster, None), cluster.units()) == (["node"], NODE_UNITS)
+        install(cluster, "--head")
+        assert cluster.units() == HEAD_UNITS | NODE_UNITS
