@@ -6,12 +6,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import analyze, busy, cluster
+from benchmarks import agent, analyze, busy, cluster
 
 PARTS = [
     analyze.dumps,
     analyze.more_dumps,
     cluster.hooks,
+    agent.idle_agent,
+    agent.fault_to_drain,
     cluster.service,
     busy.healthy_jobs,
     analyze.log,

@@ -28,6 +28,7 @@ class Heartbeat(BaseModel):
     kernel_log_problem: Line = ""
     spool_waiting: Annotated[int, Field(ge=0, lt=1 << 31)] = 0
     disk_is_full: bool = False
+    uptime_s: Duration | None = None
 
 
 class RunningJob(BaseModel):

@@ -1,5 +1,6 @@
 """Tell the service of this node's own health, so that a blind spot shows."""
 
+import time
 from functools import cache
 from importlib.metadata import version
 
@@ -21,6 +22,7 @@ def send(settings: Settings, node: str, interval_s: float | None = None) -> None
         kernel_log_problem=_kernel_log_problem(settings),
         spool_waiting=len(Spool(settings.node.state_dir).waiting()),
         disk_is_full=disk.is_full(settings.node.state_dir),
+        uptime_s=time.monotonic(),
     )
     connect(settings, node).post("/heartbeats", beat, bool, timeout_s=5)
 

@@ -124,7 +124,7 @@ def end(
     the id of the job that it is `part_of`. `failed` is None if the job's exit code is not known.
     `started_at` gives the job's start by the scheduler, for a job whose Prolog left no record.
     """
-    folder = settings.state_dir / "jobs" / job.job_id
+    folder = make_passable(settings.state_dir) / "jobs" / job.job_id
     noted = _load(folder)
     record = _with_kernel_log(settings, noted or _without_prolog(settings, job, started_at))
     has_fault = any(event.fatal for event in record.kernel)

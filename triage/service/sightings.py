@@ -49,6 +49,7 @@ class Sightings:
             row.version = beat.version
             row.spool_waiting = beat.spool_waiting
             row.disk_is_full = beat.disk_is_full
+            row.booted_at = None if beat.uptime_s is None else now - beat.uptime_s
             row.kernel_log_problem = beat.kernel_log_problem
             if beat.interval_s is not None:
                 row.agent_overdue_at = now + _MISSED_HEARTBEATS * beat.interval_s

@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -134,3 +136,35 @@ def test_a_broken_known_issue_costs_no_evidence(node, tmp_path):
     collect_ended(node, spool.Spool(node.state_dir), site_issues=tmp_path)
     [report] = reports(node)
     assert len(report.job.dumps) == 1 and "bad.toml: patterns" in report.host.gaps[0].why
+
+
+def test_a_job_with_no_prolog_gets_the_devices_records_from_its_start_on(node, monkeypatch):
+    now_us = int(time.monotonic() * 1e6)
+    lines = [(now_us - 5_000_000, XID_79.replace("79", "48")), (now_us - 1_000_000, XID_79)]
+    ring = [(n, f"4,{n},{at},-;{line}".encode()) for n, (at, line) in enumerate(lines)]
+    monkeypatch.setattr(kmsg, "_records", lambda _: iter(ring))
+    node = replace(node, kernel_log=Path(os.devnull))
+    started_at = time.time() - 3
+    record = job_folder.end(node, JOB, started_at=lambda: started_at)
+    assert ([event.code for event in record.kernel], record.started_at) == (["Xid 79"], started_at)
+    undated = job_folder.end(node, JOB, started_at=lambda: None)
+    assert undated.kernel == () and "the scheduler did not give its time" in undated.kernel_problem
+
+
+def test_a_requeued_job_with_no_prolog_is_reported_only_if_it_saw_a_fault(node):
+    requeued = JOB._replace(restart=1)
+    assert job_folder.end(node, requeued) is None
+    append(node.kernel_log, XID_79)
+    record = job_folder.end(node, requeued, started_at=lambda: time.time() - 60)
+    assert [event.code for event in record.kernel] == ["Xid 79"]
+
+
+@pytest.mark.parametrize(("failed", "names"), [(None, ["gpu-row-remap"]), (False, [])])
+def test_with_no_exit_code_a_crash_in_the_log_gets_the_gpus_checked(
+    node, tmp_path, monkeypatch, failed, names
+):
+    FakeHost(node.host_root, monkeypatch).nvidia_smi(rows="No, Yes")
+    (tmp_path / "out").write_text("srun: error: n1: task 0: Segmentation fault (core dumped)\n")
+    (job_folder.begin(node, JOB) / "logs").write_text(f"0 {tmp_path}/out\n")
+    job_folder.end(node, JOB, failed)
+    assert [check.name for check in reports(node)[0].host.checks] == names

@@ -197,3 +197,51 @@ def test_a_webhook_hears_of_further_hosts_in_an_alarm(site, tmp_path, later):
     site.alert("n2")
     deliver(site, later, 3)
     assert "n2: Xid 79" in site.slack.to("C-ADMINS")[-1]["text"]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "restricted_action_read_only_channel",
+        "restricted_action_thread_only_channel",
+        "restricted_action_non_threadable_channel",
+        "no_permission",
+        "an_error_that_slack_adds_later",
+    ],
+)
+def test_a_channels_lasting_refusal_sends_the_message_to_the_owner(site, code):
+    site.slack.failures.append((200, {}, {"error": code}))
+    site.run("1", STALL, notify="C0TEAM000")
+    assert [message["channel"] for message in site.slack.messages] == ["D-U1"]
+    assert site.incidents()[0].message_status == "sent"
+
+
+def test_without_the_scopes_for_addresses_the_fallback_channel_is_told(site):
+    site.slack.scopes = {"chat:write"}
+    site.slack_settings = site.slack_settings.model_copy(update={"fallback_channel": "C-FALLBACK"})
+    site.run("1", STALL, notify="user2@example.org")
+    assert [message["channel"] for message in site.slack.messages] == ["C-FALLBACK"]
+
+
+def test_a_message_waits_three_days_for_a_revoked_token_and_then_for_the_admin(site, later):
+    site.slack.failures += [(200, {}, {"error": "token_revoked"})] * 3
+    site.run("1", STALL)
+    statuses = []
+    for days in (2.9, 3.1, 4):
+        later(days * 86400)
+        site.settle()
+        statuses.append(site.incidents()[0].message_status)
+    given_up = "not sent in 3 days: Slack said token_revoked"
+    assert statuses == ["will retry: Slack said token_revoked", given_up, given_up]
+    with site.context.database.transaction() as session:
+        outbox.send_again(session, site.clock.now())
+    site.settle()
+    assert site.incidents()[0].message_status == "sent"
+
+
+def test_an_array_task_is_named_as_its_owner_knows_it(site):
+    site.run("1236", STALL, name="sweep", family="1234", alias="1234_2")
+    [incident] = site.incidents()
+    assert "Job 1234_2 (sweep) of researcher" in site.slack.messages[0]["text"]
+    assert "job 1234_2 (sweep)" in site.request("GET", incident.report_url[len(site.url) :]).text
+    assert (incident.job_id, incident.alias) == ("1236", "1234_2")

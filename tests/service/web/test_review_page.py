@@ -6,6 +6,10 @@ import pytest
 import requests
 
 from tests.support.command import SAMPLES
+from triage.client import Client
+from triage.model.node_health import Heartbeat
+from triage.node import heartbeat
+from triage.util.errors import TriageError
 
 NASTY = "<script>alert(1)</script><!channel>\x1b[2J"
 
@@ -175,3 +179,25 @@ def test_a_cookie_is_dead_after_signing_out_and_after_twelve_hours(site, visitor
     assert site.request("GET", "/admin", headers=kept).status_code == 200
     visitor.post(f"{site.url}/admin/sign-out", {"form_key": visitor.form_key})
     assert site.request("GET", "/admin", headers=kept).status_code == 401
+
+
+def test_a_blind_spot_shows_on_the_first_page_and_leads_the_list_of_nodes(site, tab):
+    site.settle()
+    assert not tab.locator("#blind-spots").count()
+    client = Client(site.cluster.nodes["n3"], "node")
+    client.post("/heartbeats", Heartbeat(node="n3", version=NASTY, kernel_log_problem=NASTY), bool)
+    heartbeat.send(site.cluster.nodes["n1"], "n1", 60)
+    site.cluster.nodes["n4"].node.token_file.write_text("wrong")
+    with pytest.raises(TriageError):
+        heartbeat.send(site.cluster.nodes["n4"], "n4", 60)
+    tab.reload()
+    assert "unseen on n[3-4]" in tab.inner_text("#blind-spots")
+    tab.get_by_role("link", name="See why").click()
+    rows = [row.split("\t") for row in tab.locator("#nodes tr").all_inner_texts()[1:]]
+    assert [(row[0][:2], row[1], row[4], row[5], row[6]) for row in rows] == [
+        ("n4", "token refused", "unknown", "unknown", "refused"),
+        ("n2", "never heard", "unknown", "unknown", "unknown"),
+        ("n3", "kernel log unreadable", "unreadable", "0", "accepted"),
+        ("n1", "ok", "readable", "0", "accepted"),
+    ]
+    assert rows[2][7].startswith("<script>alert(1)</script>")

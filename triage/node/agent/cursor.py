@@ -33,13 +33,15 @@ class Cursor(BaseModel):
     format_version: Literal[1] = 1
     source: Path  # The setting `node.kernel_log`. The cursor means nothing in another log.
     boot_id: str
-    inode: int = 0
     position: int = 0  # For /dev/kmsg, the next record's sequence number. For a file, an offset.
     read_at: float  # When the log was last seen to end at that position.
-    # Digests of a file's last faulty lines. They show which lines of a replaced file are old.
-    known_lines: list[str] = []
     xids_seen: set[int] = set()  # In this boot. A later line may cite one of them.
     unsent: list[UnsentFaults] = []
+
+    # For a file, these show whether it has been replaced, and which lines of the new one are old.
+    inode: int = 0
+    tail: str = ""  # A digest of what stands before the position.
+    known_lines: list[str] = []  # Digests of its last lines that may be events.
 
 
 def load(state_dir: Path) -> Cursor | None:

@@ -4,9 +4,10 @@ One follower is for /dev/kmsg, and one for a file that a syslog daemon writes. E
 past what it has yielded, and deals with the reboots and rotations of its kind of log.
 """
 
+import contextlib
+import glob
 import hashlib
 import logging
-import os
 import stat
 import time
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from triage.node.host import kmsg
 from triage.readers.kernel_log.reader import Record, may_be_event, record_of
 
 _KNOWN_LINES_KEPT = 2000
+_TAIL_BYTES = 1024
 _BOOT_BANNER = "Linux version "
 
 log = logging.getLogger(__name__)
@@ -47,7 +49,8 @@ class DeviceFollower:
         self._device = kmsg.open_device(source)
 
     def new_lines(self, cursor: Cursor) -> Iterator[Line]:
-        if _note_reboot(cursor):
+        if cursor.boot_id != kmsg.boot_id():
+            _begin_boot(cursor)
             cursor.position = 0
         for number, data in kmsg.records_from(self._device):
             if number < cursor.position:
@@ -74,52 +77,58 @@ class FileFollower:
 
     def new_lines(self, cursor: Cursor) -> Iterator[Line]:
         status = kmsg.stat_if_trusted(self._source)
-        earlier_boot_id = cursor.boot_id
-        has_rebooted = cursor.boot_id != kmsg.boot_id()
-        if status.st_ino == cursor.inode and status.st_size == cursor.position:
-            _note_reboot(cursor)
-            return
-        texts = self._read_on(cursor, status)
-        _note_reboot(cursor)
-        # The file outlives a reboot. Only what follows the kernel's last banner is of this boot.
-        banners = [index for index, (_, text) in enumerate(texts) if _is_banner(text)]
-        boot_starts_at = max(banners, default=len(texts)) if has_rebooted else 0
-        written_at = min(max(status.st_mtime, cursor.read_at), time.time())
-        booted_at = min(max(kmsg.time_of(0), cursor.read_at), written_at)
-        for index, (offset, text) in enumerate(texts):
-            record = record_of(offset, text)
-            if index < boot_starts_at:
-                yield Line(record, earlier_boot_id, cursor.read_at, written_at)
-            else:
-                yield Line(record, cursor.boot_id, booted_at, written_at)
+        texts = self._read_on(cursor)
+        cursor.inode = status.st_ino
+        after = cursor.read_at
+        before = min(max(status.st_mtime, after), time.time())
+        if cursor.boot_id != kmsg.boot_id():
+            # The file outlives a reboot. Only what follows the last banner is of this boot.
+            banners = [index for index, (_, text) in enumerate(texts) if _is_banner(text)]
+            boot_starts_at = max(banners, default=len(texts))
+            for offset, text in texts[:boot_starts_at]:
+                yield Line(record_of(offset, text), cursor.boot_id, after, before)
+            _begin_boot(cursor)
+            texts = texts[boot_starts_at:]
+            after = min(max(kmsg.time_of(0), after), before)
+        for offset, text in texts:
+            yield Line(record_of(offset, text), cursor.boot_id, after, before)
 
-    def _read_on(self, cursor: Cursor, status: os.stat_result) -> list[tuple[int, str]]:
+    def _read_on(self, cursor: Cursor) -> list[tuple[int, str]]:
         """Return the new lines of interest with their offsets, and move the cursor past them."""
-        is_same_file = status.st_ino == cursor.inode and status.st_size >= cursor.position
-        if is_same_file:
+        if cursor.position and _tail_digest(self._source, cursor.position) == cursor.tail:
             texts, end = _read(self._source, cursor.position)
             present = cursor.known_lines + [_digest(text) for _, text in texts]
         else:
-            # It was rotated, or an editor has replaced it, and then its old lines are still there.
-            fresh, end = _read(self._source, 0)
-            known = set(cursor.known_lines)
+            # It was empty, or it was rotated. Or it was edited, and its old lines are still there.
             texts = self._rest_of_rotated(cursor)
-            seen = known | {_digest(text) for _, text in texts}
-            texts += [(offset, text) for offset, text in fresh if _digest(text) not in seen]
+            known = {*cursor.known_lines, *(_digest(text) for _, text in texts)}
+            fresh, end = _read(self._source, 0)
+            texts += [(offset, text) for offset, text in fresh if _digest(text) not in known]
             present = [_digest(text) for _, text in fresh]
-        cursor.inode = status.st_ino
         cursor.position = end
-        cursor.known_lines = list(dict.fromkeys(present))[-_KNOWN_LINES_KEPT:]
+        cursor.tail = _tail_digest(self._source, end)
+        cursor.known_lines = present[-_KNOWN_LINES_KEPT:]
         return texts
 
     def _rest_of_rotated(self, cursor: Cursor) -> list[tuple[int, str]]:
-        """Return what was written to the last file, if it is still there under another name."""
-        for path in self._source.parent.iterdir():
-            is_sibling = path.name.startswith(self._source.name) and path != self._source
-            if is_sibling and path.lstat().st_ino == cursor.inode and path.suffix != ".gz":
-                kmsg.stat_if_trusted(path)
-                return _read(path, cursor.position)[0]
+        """Return the last file's unread lines, if it was renamed or copied, and not compressed."""
+        if not cursor.position and cursor.inode in (0, self._source.stat().st_ino):
+            return []
+        for path in self._source.parent.glob(f"{glob.escape(self._source.name)}?*"):
+            with contextlib.suppress(OSError):
+                status = kmsg.stat_if_trusted(path)
+                # Any file begins as an empty one does, so only its inode can identify that.
+                may_be_it = cursor.position > 0 or status.st_ino == cursor.inode
+                if may_be_it and _tail_digest(path, cursor.position) == cursor.tail:
+                    return _read(path, cursor.position)[0]
         return []
+
+
+def _tail_digest(path: Path, position: int) -> str:
+    """Identify a file by what it holds before a position. Its inode and its size can deceive."""
+    with open(path, "rb") as file:
+        start = file.seek(max(position - _TAIL_BYTES, 0))
+        return _digest(file.read(position - start).decode(errors="replace"))
 
 
 def _read(path: Path, start: int) -> tuple[list[tuple[int, str]], int]:
@@ -136,14 +145,9 @@ def _read(path: Path, start: int) -> tuple[list[tuple[int, str]], int]:
     return texts, end
 
 
-def _note_reboot(cursor: Cursor) -> bool:
-    """Return whether the node has rebooted, and if so move the cursor to this boot."""
-    boot_id = kmsg.boot_id()
-    if boot_id == cursor.boot_id:
-        return False
-    cursor.boot_id = boot_id
+def _begin_boot(cursor: Cursor) -> None:
+    cursor.boot_id = kmsg.boot_id()
     cursor.xids_seen.clear()
-    return True
 
 
 def _is_banner(text: str) -> bool:

@@ -13,7 +13,7 @@ from triage.model.policy import NO_ATTEMPT, AttemptRef, HostEvent
 from triage.policy import guards, host_events
 from triage.service.context import Context
 from triage.service.quarantine import apply_policy, entries, policy_inputs
-from triage.service.store.tables import AttemptRow, HostEventRow
+from triage.service.store.tables import AttemptRow, HostEventRow, NodeRow, QuarantineRow
 
 # A broken GPU can log faults for days. Past this many in an hour, a listed host adds one a minute.
 _MANY_FAULTS = 100
@@ -57,6 +57,25 @@ def adopt(session: Session, attempt: AttemptRow, node: str, facts: HostFacts) ->
     entry = entries.open_row(session, attempt.cluster, node)
     if entry is not None and entry.incident_id is None and attempt.notable:
         entry.incident_id = attempt.id
+
+
+def predate_a_reboot(session: Session, entry: QuarantineRow) -> bool:
+    """Return whether an entry rests only on faults outside any job, and from an earlier boot.
+
+    A node that someone has drained to work on logs such faults until it is repaired.
+    """
+    node = session.get(NodeRow, (entry.cluster, entry.host))
+    if entry.rule != "hardware_evidence" or node is None or node.booted_at is None:
+        return False
+    faults = policy_inputs.events(
+        session,
+        entry.cluster,
+        HostEventRow.host == entry.host,
+        HostEventRow.kind == "fault",
+        HostEventRow.seen_at >= entry.created_at,
+    )
+    booted_at = node.booted_at
+    return all(not fault.attempt.job_id and fault.seen_at < booted_at for fault in faults)
 
 
 def _without_flood(

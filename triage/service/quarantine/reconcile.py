@@ -10,7 +10,7 @@ from triage.policy import guards
 from triage.service.clock import DAY_S
 from triage.service.context import Context
 from triage.service.notify import alarms
-from triage.service.quarantine import apply_policy, entries, policy_inputs
+from triage.service.quarantine import apply_policy, entries, kernel_faults, policy_inputs
 from triage.service.quarantine.states import transition
 from triage.service.store.tables import ClusterRow, QuarantineRow
 
@@ -118,19 +118,25 @@ def _finish_release(row: QuarantineRow, outcome: Outcome, now: float) -> None:
 def _take_over(context: Context, session: Session, row: QuarantineRow) -> None:
     """Apply our drain, now that someone else's is lifted.
 
-    If theirs lasted for days and no admin confirmed ours, the host was probably repaired. It is
-    then only proposed.
+    A host that was probably repaired meanwhile is only proposed, unless an admin confirmed ours.
     """
-    now = context.clock.now()
-    days = (now - row.changed_at) / DAY_S
-    if row.review != "confirmed" and days > context.settings.policy.strike_days:
-        why = f"it was out of service for {days:.0f} days, and may have been repaired"
-        _call_off(context, session, row, guards.Hold("stale", why))
+    if row.review != "confirmed" and (sign := _sign_of_repair(context, session, row)):
+        hold = guards.Hold("stale", f"{sign}, and may have been repaired")
+        _call_off(context, session, row, hold)
         return
-    transition(row, "drain", now)
+    transition(row, "drain", context.clock.now())
     why = "someone else's drain was lifted, so ours applies"
     entries.audit(context, session, entries.POLICY, "drain", row, why)
     alarms.host_taken_over(context, session, row)
+
+
+def _sign_of_repair(context: Context, session: Session, row: QuarantineRow) -> str:
+    days = (context.clock.now() - row.changed_at) / DAY_S
+    if days > context.settings.policy.strike_days:
+        return f"it was out of service for {days:.0f} days"
+    if kernel_faults.predate_a_reboot(session, row):
+        return "it was rebooted while out of service"
+    return ""
 
 
 def _call_off_if_held(context: Context, session: Session, row: QuarantineRow) -> None:

@@ -119,6 +119,7 @@ class NodeRow(Base):
     kernel_log_problem: Mapped[str | None]
     spool_waiting: Mapped[int | None]
     disk_is_full: Mapped[bool]
+    booted_at: Mapped[float | None]
 
     refused_at: Mapped[float]
     refusal: Mapped[str]
