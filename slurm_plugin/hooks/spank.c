@@ -3,14 +3,21 @@
  *
  * plugstack.conf:  optional /path/nccl_triage.so <the node's state_dir>/jobs
  *
- * install/hook_scripts.py fills in the names of Flight Recorder's variables, and compiles this. */
+ * It works before or after Pyxis, with one exception. Pyxis writes the image's variables over the
+ * task's, and no later call reaches a plugin. So before Pyxis, an image's PYTHONPATH hides capture.
+ *
+ * install/hook_scripts.py fills in the blanks, and compiles this. */
+#define _GNU_SOURCE
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <slurm/spank.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 SPANK_PLUGIN(nccl_triage, 1)
@@ -22,11 +29,29 @@ SPANK_PLUGIN(nccl_triage, 1)
 
 /* Slurm numbers the batch script's step, and its other special steps, above this. */
 #define HIGHEST_NORMAL_STEP 0xffffff00
+/* With more tasks on a node than it can have GPUs, this is no torch job. */
+#define MOST_RANKS_ON_A_NODE 64
+#define HELPER_WAIT_MS 2000
 
 /* torch 2.8 renamed these two variables. Where a job sets both names, the later one here wins. */
 static const char *const BUFFER_SIZE_NAMES[] = {"@OLD_BUFFER_SIZE@", "@BUFFER_SIZE@"};
 static const char *const DUMP_PREFIX_NAMES[] = {"@OLD_DUMP_PREFIX@", "@DUMP_PREFIX@"};
+enum { OLD, NEW };
 static const char DEFAULT_BUFFER_SIZE[] = "@DEFAULT_BUFFER_SIZE@";
+static const char SITE_HAS_OLD_TORCH[] = @OLD_TORCH@;
+/* It holds the values that we gave the old names because we had found an old torch. */
+static const char OLD_VALUES[] = "NCCL_TRIAGE_OLD_VALUES";
+
+static const char PYTHON[] = @PYTHON@;
+static const char PACKAGES[] = @PACKAGES@;
+static const char HELPER[] = "import os, sys\n"
+                             "sys.path.append(sys.argv[1])\n"
+                             "from slurm_plugin.task_helper import main\n"
+                             "main(*sys.argv[2:])\n"
+                             "os._exit(0)";
+
+/* The node's own root folder, from before Pyxis moved the task into its container. */
+static int node_root = -1;
 
 /* Return the task's variable, read into `value`, or `otherwise` if it is unset or empty. */
 static const char *get(spank_t task, const char *name, char *value, const char *otherwise) {
@@ -36,11 +61,6 @@ static const char *get(spank_t task, const char *name, char *value, const char *
 
 static int starts_with(const char *text, const char *start) {
     return strncmp(text, start, strlen(start)) == 0;
-}
-
-static void set_both(spank_t task, const char *const names[2], const char *value) {
-    spank_setenv(task, names[0], value, 1);
-    spank_setenv(task, names[1], value, 1);
 }
 
 /* Append the line `first path` to one of the lists in the job's folder. */
@@ -86,7 +106,7 @@ static void set_buffer_size(spank_t task) {
         if (get(task, BUFFER_SIZE_NAMES[i], given, NULL) && strcmp(given, DEFAULT_BUFFER_SIZE) != 0)
             strcpy(size, given);
     }
-    set_both(task, BUFFER_SIZE_NAMES, size);
+    spank_setenv(task, BUFFER_SIZE_NAMES[NEW], size, 1);
 }
 
 /* Keep the user's dump prefix. One under `jobs` is ours, inherited from the batch script. */
@@ -97,8 +117,84 @@ static void set_dump_prefix(spank_t task, const char *jobs, const char *job, con
         if (get(task, DUMP_PREFIX_NAMES[i], given, NULL) && !starts_with(given, jobs))
             strcpy(prefix, given);
     }
-    set_both(task, DUMP_PREFIX_NAMES, prefix);
+    spank_setenv(task, DUMP_PREFIX_NAMES[NEW], prefix, 1);
     if (strcmp(prefix, ours) != 0) list_own_prefix(task, job, prefix);
+}
+
+/* Become slurm_plugin/task_helper, with the node's files even if the task is in a container. */
+static int exec_helper(spank_t task, const char *step, pid_t task_pid, int answer) {
+    struct stat node, here;
+    int in_container = fstat(node_root, &node) == 0 && stat("/", &here) == 0 &&
+                       (node.st_dev != here.st_dev || node.st_ino != here.st_ino);
+    /* The user may do this inside the container's user namespace, and gains no rights by it. */
+    if (in_container && (fchdir(node_root) != 0 || chroot(".") != 0)) return 0;
+    if (spank_get_item(task, S_JOB_ENV, &environ) != ESPANK_SUCCESS) return 0;
+    unsetenv("LD_LIBRARY_PATH");
+    unsetenv("LD_PRELOAD");
+    int nothing = open("/dev/null", O_RDWR);
+    if (dup2(nothing, STDIN_FILENO) < 0 || dup2(nothing, STDERR_FILENO) < 0) return 0;
+    if (dup2(answer, STDOUT_FILENO) < 0) return 0;
+    for (int other = STDERR_FILENO + 1; other < 1024; other++) close(other);
+    TEXT(pid, "%d", (int)task_pid);
+    const char *place = in_container ? "container" : "host";
+    return execl(PYTHON, PYTHON, "-I", "-S", "-c", HELPER, PACKAGES, step, pid, place, NULL);
+}
+
+/* Start the helper, which stays to see where the step's output goes, and return whether it says
+ * that the task's torch is old. It may touch a file server, so it is left behind if it is slow. */
+static int ask_helper(spank_t task, const char *step) {
+    int ends[2];
+    char answer[16] = "";
+    pid_t task_pid = getpid();
+    if (pipe2(ends, O_CLOEXEC) != 0) return 0;
+    pid_t child = fork();
+    if (child == 0) { /* It forks again, so that the task has no child that it did not make. */
+        if (setsid() >= 0 && fork() == 0) exec_helper(task, step, task_pid, ends[1]);
+        _exit(0);
+    }
+    close(ends[1]);
+    if (child > 0) waitpid(child, NULL, 0);
+    struct pollfd waiting = {.fd = ends[0], .events = POLLIN};
+    int has_answered = poll(&waiting, 1, HELPER_WAIT_MS) > 0 &&
+                       read(ends[0], answer, sizeof answer - 1) > 0;
+    close(ends[0]);
+    return has_answered && strcmp(answer, "old\n") == 0;
+}
+
+/* Ask the helper in each task. In a step of very many tasks, one helper on each node is enough. */
+static int finds_old_torch(spank_t task, const char *step, int is_batch_script) {
+    char value[PATH_MAX];
+    int tasks_on_node = atoi(get(task, "SLURM_STEP_TASKS_PER_NODE", value, "1"));
+    if (is_batch_script || tasks_on_node <= MOST_RANKS_ON_A_NODE) return ask_helper(task, step);
+    if (strcmp(get(task, "SLURM_LOCALID", value, ""), "0") == 0) ask_helper(task, step);
+    return 0;
+}
+
+/* A step inherits the old names that we gave its batch script, which may have chosen another torch
+ * since. Take them away, unless the job has changed them. */
+static int forget_our_old_names(spank_t task) {
+    char size[PATH_MAX], prefix[PATH_MAX], ours[PATH_MAX];
+    TEXT(values, "%s %s", get(task, BUFFER_SIZE_NAMES[OLD], size, ""),
+         get(task, DUMP_PREFIX_NAMES[OLD], prefix, ""));
+    if (strcmp(values, get(task, OLD_VALUES, ours, "")) != 0) return 0;
+    spank_unsetenv(task, BUFFER_SIZE_NAMES[OLD]);
+    spank_unsetenv(task, DUMP_PREFIX_NAMES[OLD]);
+    spank_unsetenv(task, OLD_VALUES);
+    return 0;
+}
+
+/* A new torch warns if it finds an old name, so set those only where there is a reason to. */
+static int set_old_names(spank_t task, int found_old_torch) {
+    char size[PATH_MAX] = "", prefix[PATH_MAX] = "";
+    int are_wanted = strcmp(SITE_HAS_OLD_TORCH, "yes") == 0 ||
+                     get(task, BUFFER_SIZE_NAMES[OLD], size, NULL) ||
+                     get(task, DUMP_PREFIX_NAMES[OLD], prefix, NULL);
+    if (!are_wanted && !found_old_torch) return 0;
+    spank_setenv(task, BUFFER_SIZE_NAMES[OLD], get(task, BUFFER_SIZE_NAMES[NEW], size, ""), 1);
+    spank_setenv(task, DUMP_PREFIX_NAMES[OLD], get(task, DUMP_PREFIX_NAMES[NEW], prefix, ""), 1);
+    TEXT(values, "%s %s", size, prefix);
+    if (!are_wanted) spank_setenv(task, OLD_VALUES, values, 1);
+    return 0;
 }
 
 /* Put the capture module on PYTHONPATH, if the Prolog left it and the user has not opted out. */
@@ -112,6 +208,12 @@ static int load_capture(spank_t task, const char *job, const char *prefix) {
     if (starts_with(python_path, module_folder)) return 0;
     TEXT(longer, "%s%s%s", module_folder, *python_path ? ":" : "", python_path);
     spank_setenv(task, "PYTHONPATH", longer, 1);
+    return 0;
+}
+
+/* Slurm calls this in each task, before it calls any plugin's slurm_spank_task_init. */
+int slurm_spank_task_init_privileged(spank_t task, int count, char **arguments) {
+    node_root = open("/", O_PATH | O_CLOEXEC);
     return 0;
 }
 
@@ -133,8 +235,10 @@ int slurm_spank_task_init(spank_t task, int count, char **arguments) {
     }
 
     TEXT(prefix, "%s/rank_", step);
+    forget_our_old_names(task);
     set_buffer_size(task);
     set_dump_prefix(task, jobs, job, prefix);
+    set_old_names(task, finds_old_torch(task, step, is_batch_script));
     spank_setenv(task, "@DUMP_ON_TIMEOUT@", "1", 0);
     return load_capture(task, job, prefix);
 }

@@ -1,8 +1,11 @@
 #!/bin/sh
 # nccl-triage: Slurm's TaskProlog. It switches Flight Recorder on, and keeps what the user has set.
 # spank.c does the same, for sites that cannot have a TaskProlog.
+job_path=$PATH
 PATH=/usr/bin:/bin
 jobs=@NODE_DIR@/jobs
+site_has_old_torch=@OLD_TORCH@
+task_pid=${SLURM_TASK_PID:-$PPID}
 exec 2>/dev/null
 
 # In a heterogeneous job the id may be the first component's, and the others' follow it.
@@ -19,7 +22,7 @@ job=$jobs/$id
 # slurmstepd with a title such as `slurmstepd: [12.batch]`.
 step_id=$SLURM_STEP_ID
 case $step_id in "" | *[!0-9]*) step_id=-batch ;; esac
-read -r title <"/proc/${SLURM_TASK_PID:-$PPID}/cmdline"
+read -r title <"/proc/$task_pid/cmdline"
 case $title in slurmstepd:*.batch[]\ ]*) step_id=-batch ;; esac
 step=$job/user/step$step_id
 [ -d "$step" ] || mkdir -p "$step" || exit 0
@@ -32,14 +35,42 @@ if [ "$step_id" = -batch ]; then
     for pause in .005 .005 .01 .03 .05 .1 .3 .5; do kill -0 $! && sleep $pause; done
 fi
 
-# torch 2.8 renamed two variables, so each is set under both names. A step inherits our own values
-# from the batch script, and the script may have changed one name of a pair since.
+# The helper says whether the task's torch is old, and stays to see where the step's output goes.
+# It is left behind if it takes two seconds to answer. Slurm kills what is in the hook's own session.
+ask_helper() {
+    unset LD_LIBRARY_PATH LD_PRELOAD
+    setsid sh -c 'PATH=$0; "$@" &' "$job_path" @PYTHON@ -I -S -c 'import os, sys
+sys.path.append(sys.argv[1])
+from slurm_plugin.task_helper import main
+main(*sys.argv[2:])
+os._exit(0)' @PACKAGES@ "$step" "$task_pid" host </dev/null | timeout 2 head -n 1
+}
+# With more tasks on a node than it can have GPUs, this is no torch job, and one helper is enough.
+tasks_on_node=${SLURM_STEP_TASKS_PER_NODE%%[!0-9]*}
+torch=unknown
+if [ "$step_id" = -batch ] || [ "${tasks_on_node:-1}" -le 64 ]; then
+    torch=$(ask_helper)
+elif [ "$SLURM_LOCALID" = 0 ]; then
+    (ask_helper) >/dev/null
+fi
+
+# torch 2.8 renamed two variables, and warns if it finds an old name. So those are set only for a
+# job that uses one, or whose torch is old. A step inherits the ones that we gave its batch script,
+# which may have chosen another torch since. NCCL_TRIAGE_OLD_VALUES tells them from the job's own.
+old_size=$@OLD_BUFFER_SIZE@
+old_prefix=$@OLD_DUMP_PREFIX@
+if [ "$old_size $old_prefix" = "$NCCL_TRIAGE_OLD_VALUES" ]; then
+    old_size='' old_prefix=''
+    printf 'unset %s\n' @OLD_BUFFER_SIZE@ @OLD_DUMP_PREFIX@ NCCL_TRIAGE_OLD_VALUES
+fi
+
+# A step inherits our own values too, and the script may have changed one name of a pair since.
 size=@DEFAULT_BUFFER_SIZE@
 prefix=$step/rank_
-for given in "$@OLD_BUFFER_SIZE@" "$@BUFFER_SIZE@"; do
+for given in "$old_size" "$@BUFFER_SIZE@"; do
     case $given in "" | @DEFAULT_BUFFER_SIZE@) ;; *) size=$given ;; esac
 done
-for given in "$@OLD_DUMP_PREFIX@" "$@DUMP_PREFIX@"; do
+for given in "$old_prefix" "$@DUMP_PREFIX@"; do
     case $given in "" | "$jobs"/*) ;; *) prefix=$given ;; esac
 done
 if [ "$prefix" != "$step/rank_" ] && [ "${SLURM_LOCALID:-0}" = 0 ]; then
@@ -49,10 +80,14 @@ fi
 
 printf 'export %s\n' \
     "@BUFFER_SIZE@=$size" \
-    "@OLD_BUFFER_SIZE@=$size" \
     "@DUMP_PREFIX@=$prefix" \
-    "@OLD_DUMP_PREFIX@=$prefix" \
     "@DUMP_ON_TIMEOUT@=${@DUMP_ON_TIMEOUT@:-1}"
+if [ -n "$old_size$old_prefix" ] || [ "$site_has_old_torch" = yes ]; then
+    printf 'export %s\n' "@OLD_BUFFER_SIZE@=$size" "@OLD_DUMP_PREFIX@=$prefix"
+elif [ "$torch" = old ]; then
+    printf 'export %s\n' "@OLD_BUFFER_SIZE@=$size" "@OLD_DUMP_PREFIX@=$prefix" \
+        "NCCL_TRIAGE_OLD_VALUES=$size $prefix"
+fi
 
 if [ -d "$job/python" ] && [ "$NCCL_TRIAGE_CAPTURE" != 0 ]; then
     echo "export NCCL_TRIAGE_CAPTURE_PREFIX=$step/rank_"

@@ -122,6 +122,14 @@ def write_dump(rank, backend):
             file.write(dump)
 
 
+def set_dump_prefix(prefix, quietly):
+    name = "TORCH_FR_DUMP_TEMP_FILE"
+    os.makedirs(os.path.dirname(prefix), exist_ok=True)
+    if not quietly:
+        print(f"WARNING - {name}={os.environ[name]} will be overridden to {prefix}.", flush=True)
+    os.environ[name] = prefix
+
+
 def watch_for_failure(store, rank, dumped, finished):
     while not store.check(["failed"]):
         if finished.wait(0.1):
@@ -157,7 +165,11 @@ def main():
     parser.add_argument("--steps", type=int, default=8)
     parser.add_argument("--timeout", type=float, default=5)
     parser.add_argument("--dump-at-end", action="store_true")
+    parser.add_argument("--dump-prefix", help="set inside the process, as torchtitan does")
+    parser.add_argument("--quietly", action="store_true", help="without saying so")
     options = parser.parse_args()
+    if options.dump_prefix:
+        set_dump_prefix(options.dump_prefix, options.quietly)
 
     rank = int(os.environ.get("RANK") or os.environ["SLURM_PROCID"])
     world = int(os.environ.get("WORLD_SIZE") or os.environ["SLURM_NTASKS"])

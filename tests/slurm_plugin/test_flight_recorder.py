@@ -1,6 +1,6 @@
 """The TaskProlog and the webhook give a job the same variables, under the names that torch reads.
 
-tests/slurm/test_site.py checks the SPANK plugin, which needs a real Slurm.
+tests/slurm/test_launchers.py checks the SPANK plugin, which needs a real Slurm.
 """
 
 import subprocess
@@ -17,12 +17,13 @@ PREFIX, OLD_PREFIX = "TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE
 ON_TIMEOUT = "TORCH_NCCL_DUMP_ON_TIMEOUT"
 
 
-def on_slurm(own, tmp_path):
+def on_slurm(own, tmp_path, old_torch=False):
     """Return the job's variables, and the dump prefix that it gets by default."""
     (tmp_path / "jobs/7/user").mkdir(parents=True)
-    task_prolog = script("TaskProlog", Settings(node={"state_dir": tmp_path}))
-    env = own | {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0"}
-    lines = subprocess.check_output(["sh", "-c", task_prolog], env=env, text=True).splitlines()
+    task_prolog = script("TaskProlog", Settings(node={"state_dir": tmp_path}, old_torch=old_torch))
+    env = own | {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "PATH": "/nowhere"}
+    env["NCCL_TRIAGE_WATCH"] = "0"
+    lines = subprocess.check_output(["/bin/sh", "-c", task_prolog], env=env, text=True).splitlines()
     exported = dict(line.removeprefix("export ").split("=", 1) for line in lines)
     return exported, f"{tmp_path}/jobs/7/user/step0/rank_"
 
@@ -42,19 +43,25 @@ def on_kubernetes(own, _):
 @pytest.mark.parametrize(
     ("own", "size", "prefix", "on_timeout"),
     [
-        ({}, "2000", None, "1"),
         ({SIZE: "50", OLD_PREFIX: "/mine_"}, "50", "/mine_", "1"),
         ({OLD_SIZE: "50", PREFIX: "/mine_", ON_TIMEOUT: "0"}, "50", "/mine_", "0"),
     ],
 )
-def test_a_job_gets_the_defaults_but_keeps_its_own_values_under_both_names(
+def test_a_job_that_uses_an_old_name_keeps_its_own_values_under_both_names(
     tmp_path, scheduler, own, size, prefix, on_timeout
 ):
-    variables, default_prefix = scheduler(own, tmp_path)
+    variables, _ = scheduler(own, tmp_path)
     assert variables == {
         SIZE: size,
         OLD_SIZE: size,
-        PREFIX: prefix or default_prefix,
-        OLD_PREFIX: prefix or default_prefix,
+        PREFIX: prefix,
+        OLD_PREFIX: prefix,
         ON_TIMEOUT: on_timeout,
     }
+
+
+@pytest.mark.parametrize("old_torch", [False, True])
+def test_any_other_job_gets_the_old_names_only_if_the_site_asks(tmp_path, old_torch):
+    variables, prefix = on_slurm({SIZE: "50"}, tmp_path, old_torch)
+    old = {OLD_SIZE: "50", OLD_PREFIX: prefix} if old_torch else {}
+    assert variables == {SIZE: "50", PREFIX: prefix, ON_TIMEOUT: "1", **old}

@@ -70,7 +70,11 @@ def listed_logs(tmp_path, pattern, **variables):
     prolog_env = {"SLURM_JOB_WORK_DIR": str(tmp_path), "SLURM_JOB_STDOUT": pattern}
     (job / "outputs.sh").write_text(output_script(prolog_env))
     task_prolog = script("TaskProlog", Settings(node={"state_dir": tmp_path}))
-    subprocess.run(["sh", "-c", task_prolog], env={"SLURM_JOB_ID": "7", **variables}, check=True)
+    subprocess.run(
+        ["sh", "-c", task_prolog],
+        env={"SLURM_JOB_ID": "7", "NCCL_TRIAGE_WATCH": "0", **variables},
+        check=True,
+    )
     logs = job / "user/logs"
     return logs.read_text().replace(f"0 {tmp_path}/", "").split() if logs.exists() else []
 

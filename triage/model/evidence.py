@@ -3,6 +3,7 @@
 `analyze` gathers it from files, and the service from the attempt's node reports.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -30,6 +31,10 @@ class Evidence:
     gaps: list[Gap] = field(default_factory=list)
     logs_read: int = 0
     hosts_with_logs: set[str] = field(default_factory=set)  # The nodes that read one of those logs.
+    # Where ranks or srun tasks write logs of their own, how many of each one's were read.
+    logs_of_rank: Counter[int] = field(default_factory=Counter)
+    logs_of_task: Counter[int] = field(default_factory=Counter)
+    dump_paths: list[str] = field(default_factory=list)  # Those that the program set for itself.
     scheduler: SchedulerFacts = field(default_factory=SchedulerFacts)
     common_bugs: Sequence[CommonBug] = ()  # The catalogue, which the diagnosis cannot load itself.
     # True if the nodes collected it as the job ended. Otherwise someone who saw a hang gathered it

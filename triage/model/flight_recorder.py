@@ -1,8 +1,8 @@
 """The environment variables that make torch's Flight Recorder write dumps.
 
 The Slurm TaskProlog, the SPANK plugin and the Kubernetes webhook all take them from here. torch 2.8
-renamed two of them, so those are set under both names. If a job has set either name, its own value
-is kept and copied to the other.
+renamed two of them, and warns if it finds an old name. So the old names are set only for a job that
+uses one, or whose torch is known to be older. A job's own value is kept, under either name.
 """
 
 from typing import NamedTuple

@@ -13,6 +13,7 @@ from triage.model.facts.dump import RankDump
 from triage.model.facts.gap import Gap
 from triage.model.facts.host import Check, KernelEvent
 from triage.model.facts.log import SIGNS_OF_A_HANG, LogLine
+from triage.model.facts.log_file import LogFile
 from triage.model.facts.scheduler import SchedulerFacts
 from triage.model.facts.stack import RankStack
 from triage.model.fields import JobId, Line, Name, Timestamp
@@ -46,6 +47,9 @@ class JobFacts(BaseModel):
     issues: list[KnownIssue] = []  # The known issues that the lines match.
     gaps: list[Gap] = []
     logs_read: int = 0
+    log_files: list[LogFile] = []  # Those of the logs that the node knows more about.
+    # The lines in which the program says that it has changed its dump path.
+    dump_paths: list[LogLine] = []
     # Whether the job had a folder here for its dumps. If not, their absence shows nothing.
     had_dump_folder: bool = False
 

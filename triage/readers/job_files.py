@@ -37,9 +37,11 @@ from triage.util.text import printable
 
 MAX_DUMP_BYTES = 64 << 20
 DUMP_TIME_LIMIT_S = 8
+IS_EMPTY = "it is empty"
 # A node reads only this much of the start and the end of a log.
 NODE_LOG_HEAD = 4 << 20
 NODE_LOG_TAIL = 32 << 20
+_SHARE_FOR_ONE_OF_MANY = 8  # Of each of many logs, it reads an eighth as much.
 _NODE_LOG_TIME_LIMIT_S = 30
 _LOG_TIME_LIMIT_S = 900
 _ROOM_FOR_A_WHOLE_LOG = Room(memory=2 << 30, answer=512 << 20)  # For the most ranks that we allow.
@@ -61,6 +63,8 @@ class Source(NamedTuple):
     name: str  # As reports show it.
     start: int = 0  # In a log that earlier jobs wrote to, where this job's part begins.
     task: int | None = None  # The srun task that wrote a log, if its name says so.
+    end: int | None = None  # Where the part ends, if a later step went on in the same log.
+    is_one_of_many: bool = False
 
 
 def no_progress(done: int, total: int) -> None:
@@ -94,7 +98,8 @@ class JobFileReader:
         facts.dumps = list(self._each(self._dump, _DUMP.validate_json, dumps, facts.gaps))
         facts.gaps += assign_ranks(facts.dumps)
         for lines, gaps in self._each_log(logs, facts.gaps):
-            facts.lines += lines
+            facts.lines += [line for line in lines if line.kind != "dump_path"]
+            facts.dump_paths += [line for line in lines if line.kind == "dump_path"][-1:]
             facts.gaps += gaps
             facts.logs_read += 1
         facts.lines.sort(key=lambda line: line.file)
@@ -166,7 +171,7 @@ class JobFileReader:
     def _ends_of_log(self, line_filter: LineFilter, source: Source) -> JobLog:
         log = JobLog(source.name, self.catalogue, is_one_job=True)
         with open_plain(source.path, follow_links=False) as file:
-            parts = _parts_to_read(source.start, os.fstat(file.fileno()).st_size)
+            parts = _parts_to_read(source, os.fstat(file.fileno()).st_size)
             log.read(_lines_in(file, parts, line_filter))
         if len(parts) > 1:
             log.gaps.append(Gap(what=source.name, why=MIDDLE_NOT_READ))
@@ -179,7 +184,7 @@ class JobFileReader:
         with open_plain(source.path) as file:
             size = os.fstat(file.fileno()).st_size
             if size == 0:
-                raise TriageError("it is empty")
+                raise TriageError(IS_EMPTY)
             text = io.BytesIO("\n".join(saved.lines).encode()) if saved else decompressed(file)
             is_large = size >= _SCANNED_IN_PARALLEL_FROM
             log.read(filtered_lines(text, line_filter, in_parallel=is_large, as_job_log=True))
@@ -202,13 +207,16 @@ def _decode_log(answer: bytes) -> tuple[list[LogLine], list[Gap]]:
     return [line for batch in batches for line in _LINES.validate_json(batch)], gaps
 
 
-def _parts_to_read(start: int, size: int) -> list[tuple[int, int]]:
-    """Return the offset and the length of each part that a node reads of a log after `start`."""
-    if start > size:  # The log has been emptied since the job began.
-        start = 0
-    if size - start > NODE_LOG_HEAD + NODE_LOG_TAIL:
-        return [(start, NODE_LOG_HEAD), (size - NODE_LOG_TAIL, NODE_LOG_TAIL)]
-    return [(start, NODE_LOG_HEAD + NODE_LOG_TAIL)]
+def _parts_to_read(source: Source, size: int) -> list[tuple[int, int]]:
+    """Return the offset and the length of each part that a node reads of a log."""
+    has_been_emptied = source.start > size
+    start = 0 if has_been_emptied else source.start
+    end = size if source.end is None else min(source.end, size)
+    share = _SHARE_FOR_ONE_OF_MANY if source.is_one_of_many else 1
+    head, tail = NODE_LOG_HEAD // share, NODE_LOG_TAIL // share
+    if end - start > head + tail:
+        return [(start, head), (end - tail, tail)]
+    return [(start, head + tail if source.end is None else end - start)]
 
 
 def _lines_in(

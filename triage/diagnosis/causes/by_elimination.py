@@ -57,7 +57,8 @@ def find(case: Case, _: Sequence[Finding]) -> Iterator[Finding]:
     if left <= case.ranks_that_were("unknown"):
         yield from _silent_ranks(case, left)
     elif len(left) == 1 and case.fell_at_once:
-        yield parted_ways.left_early(case, left)
+        if case.has_own_logs(left) is not False:  # Or else it may have raised an exception there.
+            yield parted_ways.left_early(case, left)
     elif len(left) == 1 and _was_not_waiting(case, case.states[min(left)]):
         yield from rank_stalled.stalled(case, left, "medium", by_elimination=True)
 
@@ -128,7 +129,8 @@ def _silent_ranks(case: Case, ranks: Ranks) -> Iterator[Finding]:
 def _may_have_a_reason(case: Case, ranks: Ranks) -> bool:
     """Return whether vanished ranks may have been stopped, or have said why they ended."""
     logged_one = any(line.rank in ranks for line in case.logs.of_kind["exception"])
-    return logged_one or was_stopped(case) or _host_log_never_arrived(case, ranks)
+    is_unread = case.has_own_logs(ranks) is False or _host_log_never_arrived(case, ranks)
+    return logged_one or was_stopped(case) or is_unread
 
 
 def _host_log_never_arrived(case: Case, ranks: Ranks) -> bool:
@@ -151,7 +153,10 @@ def _silence_is_telling(case: Case, silent: Ranks, was_alive: bool) -> bool:
         return False
     if not case.job.has_history and len(victims) < 2:
         return False
-    if was_alive:
+    has_own_logs = case.has_own_logs(silent)
+    if has_own_logs is False:
+        return False
+    if was_alive or (has_own_logs and case.declared_size):
         return True
     if case.evidence.collected and case.declared_size:
         return not _host_log_never_arrived(case, silent)

@@ -20,6 +20,9 @@ def declared_size(evidence: Evidence) -> int:
     by_log = (line.size or 0 for line in evidence.lines if line.kind == "identity")
     if size := max([by_hosts, *by_log]):
         return size
+    # With a size of 0, only the ranks' own numbers can show that the tasks are ranks.
+    if (task_count := _task_count(evidence)) and _tasks_are_ranks(evidence, size=0):
+        return task_count
     numbers = (line.group_rank if line.rank is None else line.rank for line in evidence.lines)
     seen = max((number for number in numbers if number is not None), default=-1) + 1
     hints = {line.size for line in evidence.lines if line.kind == "size_hint"}
@@ -42,6 +45,8 @@ def attribute(evidence: Evidence, size: int) -> list[LogLine]:
         ranks_with_pid[line.pid].add(line.group_rank)
 
     def rank_of(line: LogLine) -> int | None:
+        if line.kind == "identity" and line.task_count:
+            return line.task if tasks_are_ranks else None
         if line.kind == "identity":
             # A communicator of the job's whole size numbers its ranks as the job does.
             is_whole_job = line.size == size and len(hosts_of[line.group_rank]) == 1
@@ -133,6 +138,12 @@ def _group_ranks_are_global(lines: list[LogLine], size: int) -> bool:
     return len(seqs) <= 1 or len(ranks) == size
 
 
+def _task_count(evidence: Evidence) -> int | None:
+    """Return how many tasks the step had, unless the logs are of steps of different sizes."""
+    counts = {line.task_count for line in evidence.lines if line.task_count}
+    return counts.pop() if len(counts) == 1 else None
+
+
 def _tasks_are_ranks(evidence: Evidence, size: int) -> bool:
     """Return whether the lines' task labels are ranks. A task may also be a node's launcher."""
     labelled = [line for line in evidence.lines if line.task is not None]
@@ -143,6 +154,8 @@ def _tasks_are_ranks(evidence: Evidence, size: int) -> bool:
     failed = [line for line in labelled if line.kind in COMMUNICATION_FAILURES]
     if any(line.group_rank not in (None, line.task) for line in failed):
         return False
+    if size and (task_count := _task_count(evidence)):
+        return task_count == size
     hosts = len(evidence.nodes or set(evidence.hosts.values()))
     highest = max(line.task or 0 for line in labelled)
     labels_agree = any(line.task and line.task in (line.rank, line.group_rank) for line in labelled)

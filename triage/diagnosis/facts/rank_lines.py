@@ -172,6 +172,8 @@ class LogFacts:
         earlier = (own.failure, own.status)
         if any(sign and sign.file == line.file for sign in earlier):
             return
+        if own.ending and _outlived_sigterm(own.ending) and own.ending.file == line.file:
+            return  # The signal has taken its DataLoader's workers, or its other children.
         if own.raised is None or FATES.index(raised.fate) > FATES.index(own.raised.fate):
             own.raised = raised
 
@@ -214,6 +216,11 @@ class LogFacts:
 
 
 _NO_LINES = RankLines()
+
+
+def _outlived_sigterm(ending: LogLine) -> bool:
+    """A task says so itself, or srun does. A launcher's report gives the pid of one that died."""
+    return ending.kind == "terminated" and ending.task is not None and ending.pid is None
 
 
 def _without_effects_of_a_stop(lines: list[LogLine]) -> Iterator[LogLine]:

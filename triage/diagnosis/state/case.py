@@ -58,6 +58,19 @@ class Case:
     def is_majority(self, ranks: frozenset[int]) -> bool:
         return 2 * len(ranks) > self.job.world_size
 
+    def has_own_logs(self, ranks: frozenset[int]) -> bool | None:
+        """Return whether these ranks' own logs were all read, or None if ranks have no such logs.
+
+        The ranks that logged an error show how many files each one has.
+        """
+        counts = self.evidence.logs_of_rank
+        victims = self.logs.victims
+        failures = (self.logs.of(rank).failure for rank in victims)
+        if not counts and all(line and line.task == line.rank for line in failures):
+            counts = self.evidence.logs_of_task
+        usual = min((counts[rank] for rank in victims), default=0)
+        return all(counts[rank] >= usual for rank in ranks) if usual else None
+
     @cached_property
     def a_peer_vanished(self) -> bool:
         return self.logs.a_peer_vanished

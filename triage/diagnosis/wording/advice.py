@@ -8,6 +8,7 @@ from triage.diagnosis.causes.from_logs.unclassed import Unclassed
 from triage.diagnosis.causes.hardware_fault import HostFault
 from triage.diagnosis.finding import Finding
 from triage.diagnosis.state.case import Case
+from triage.diagnosis.wording import missing_dumps
 from triage.diagnosis.wording.account import Account
 from triage.diagnosis.wording.phrases import sentence
 from triage.model.known_issue import KnownIssue
@@ -87,6 +88,7 @@ def advise(case: Case, finding: Finding, account: Account) -> list[Advice]:
     steps += [fix for issue in issues for fix in issue.fixes]
     if finding.confidence == "low" and not isinstance(finding, Unclassed | StatedMismatch):
         steps += _what_would_decide(case, finding)
+    steps += missing_dumps.advice(case)
     steps += [f"More on this: {issue.link}" for issue in issues[:1] if issue.link]
     dead_ends = [f"{end.action}: {end.why}" for issue in issues for end in issue.dead_ends]
     if finding.cause in _AVOID and not dead_ends:
@@ -168,7 +170,7 @@ def _how_to_get_dumps(case: Case) -> Iterator[str]:
     # A launcher may pass on a timeout without saying which rank's it was.
     someone_waited = case.ranks_that_were("waiting") or logs.counts["timeout"]
     # A job that the nodes collected had these settings already.
-    if watchdog_fired and not case.evidence.collected:
+    if watchdog_fired and not case.evidence.collected and not case.evidence.dump_paths:
         yield (
             "To get full dumps next time, set TORCH_FR_BUFFER_SIZE=2000, "
             "TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1."

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from triage.diagnosis.state.case import Case
+from triage.diagnosis.wording import missing_dumps
 from triage.diagnosis.wording.phrases import who
 from triage.model.facts.gap import Gap
 from triage.util.ranges import name_ranks
@@ -17,6 +18,7 @@ def list_gaps(case: Case) -> list[Gap]:
         gaps.append(Gap(what="all ranks", why="no usable dump"))
     elif job.without_dump:
         gaps.append(Gap(what=who(case, job.without_dump)[:500], why="no usable dump"))
+    gaps += missing_dumps.gaps(case)
     warned: dict[str, list[int]] = defaultdict(list)
     for dump in sorted(evidence.dumps, key=lambda dump: dump.rank):
         if dump.warning:

@@ -34,6 +34,7 @@ LineKind = Literal[
     "identity",  # The job's size, or a host's rank or address.
     "size_hint",  # A `world_size` that the job printed, which may only be a setting's default.
     "known_issue",
+    "dump_path",  # The program has changed its dump path to the line's `text`.
     "finished",  # The job says that it has run to its end.
     # These show that something went wrong, and not what.
     "crash",  # A process died in native code.
@@ -114,6 +115,8 @@ class LogLine:
     rank: Rank | None = None  # The global rank, as in the prefix `[rank3]:`.
     group_rank: Rank | None = None  # torch's `Rank N`, which counts within a process group.
     task: Rank | None = None  # The label that `srun --label` puts before the line.
+    # In an `identity` that gives a task's host, how many tasks its step had.
+    task_count: Annotated[int, Field(ge=0, le=MAX_RANKS)] | None = None
     # The rank's number on its own node, and the least number of ranks there, as launchers show.
     local_rank: Rank | None = None
     local_size: Rank | None = None

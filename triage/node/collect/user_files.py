@@ -1,6 +1,6 @@
 """Read the user's part of a Slurm job's folder, as the TaskProlog and the ranks have filled it.
 
-    user/step<N>/    The dumps and captured stacks of each step.
+    user/step<N>/    The dumps and captured stacks of each step, and its step_notes.py.
     user/logs        A line `<offset> <path>` for each of the batch script's output files.
     user/elsewhere   A line `<node's index> <nodes> <prefix>` for each dump path of the user's own.
 
@@ -10,16 +10,17 @@ The user can write all of these. So root lists and reads none of them: a sandbox
 import itertools
 import os
 import re
-import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 
-from triage.model.facts.gap import Gap
+from triage.model.facts.gap import MIDDLE_NOT_READ, Gap
 from triage.model.facts.scheduler import SchedulerEvent, SchedulerFacts
 from triage.model.node_report import JobFacts
+from triage.node.collect import own_path_dumps, task_output
 from triage.node.job_folder import LOG_LIST, OWN_PATHS, JobRecord
 from triage.readers.files.safe_open import open_plain
 from triage.readers.job_files import JobFileReader, Source
@@ -30,24 +31,14 @@ from triage.util.text import printable
 
 MAX_FILES = 256
 MAX_LOGS = 4
-MAX_PREFIXES = 4
-MAX_NODE_RANKS = 64  # More dumps than this in one place cannot all be one node's.
 _LISTING_LIMIT_S = 10
-_CLOCK_SLACK_S = 2
-_FILE_SERVER_SLACK_S = 120  # How far a file server's clock may be from this node's.
 
 T = TypeVar("T")
 
 
-class _OwnPathDumps(NamedTuple):
-    """The dumps that this node should read under the user's own paths."""
-
-    sources: list[Source]
-    is_share: bool  # They are only this node's share of many, on storage that all nodes see.
-
-
 _SOURCES = TypeAdapter(list[Source])
-_OWN_PATH_DUMPS = TypeAdapter(_OwnPathDumps)
+_TASK_LOGS = TypeAdapter(task_output.Listing)
+_OWN_PATH_DUMPS = TypeAdapter(own_path_dumps.Found)
 
 
 def read(folder: Path, record: JobRecord, reader: JobFileReader) -> tuple[JobFacts, list[Source]]:
@@ -86,11 +77,21 @@ def read(folder: Path, record: JobRecord, reader: JobFileReader) -> tuple[JobFac
     logs = []
     if os.path.lexists(user_folder / LOG_LIST):
         logs = as_user("the job's log", _list_logs, _SOURCES) or []
-    facts = reader.job_facts(dumps, logs, record.kernel)
-    if os.path.lexists(user_folder / OWN_PATHS):
-        found = as_user("the job's own dump path", _list_own_path_dumps, _OWN_PATH_DUMPS)
-        if found is not None:
-            dumps += _add_own_path_dumps(facts, reader, found, record)
+    list_task_logs = partial(task_output.list_logs, batch_logs=logs)
+    of_tasks = as_user("the tasks' logs", list_task_logs, _TASK_LOGS)
+    of_tasks = of_tasks or task_output.Listing([], [], [])
+    facts = reader.job_facts(dumps, logs + of_tasks.sources, record.kernel)
+    unread = {gap.what for gap in facts.gaps if gap.why != MIDDLE_NOT_READ}
+    unread -= {line.file for line in facts.lines}
+    facts.log_files = [file for file in of_tasks.files if file.name not in unread]
+    gaps += of_tasks.gaps
+    if facts.dump_paths or os.path.lexists(user_folder / OWN_PATHS):
+        find_dumps = partial(own_path_dumps.find, facts=facts)
+        if found := as_user("the job's own dump path", find_dumps, _OWN_PATH_DUMPS):
+            dumps += own_path_dumps.add_to_facts(facts, reader, found, record)
+            if found.has_overflowed:
+                why = f"a node reads only {own_path_dumps.MAX_DUMPS} of the dumps there"
+                gaps.append(Gap(what=f"the job's own dump path on {node}", why=why))
     facts.gaps += gaps
     facts.had_dump_folder = True
     return facts, dumps
@@ -119,27 +120,6 @@ def output_file(folder: Path, user: User | None) -> Path | None:
     if isinstance(path, TriageError) or not path:
         return None
     return Path(os.fsdecode(path))
-
-
-def _add_own_path_dumps(
-    facts: JobFacts, reader: JobFileReader, found: _OwnPathDumps, record: JobRecord
-) -> list[Source]:
-    """Read the dumps, add those from this job's time to the facts, and return their files.
-
-    A file server's clock may be wrong, so a dump is dated by its own last entry.
-    """
-    more = reader.job_facts(found.sources, [])
-    started_ns = (record.started_at - _CLOCK_SLACK_S) * 1e9
-    kept = set()
-    for dump in more.dumps:
-        last_active_ns = dump.entries[-1].created_ns if dump.entries else dump.written_ns or 0
-        if last_active_ns >= started_ns:
-            dump.elsewhere = "share" if found.is_share else "all"
-            dump.written_ns = None
-            facts.dumps.append(dump)
-            kept.add(dump.source)
-    facts.gaps += more.gaps
-    return [source for source in found.sources if source.name in kept]
 
 
 # The functions below run in the sandbox, as the job's user.
@@ -175,41 +155,9 @@ def _list_logs(folder: Path, record: JobRecord) -> list[Source]:
     """List the output files, each from the size that it had when the job began."""
     lines = _matching_lines(folder / LOG_LIST, rb"(\d{1,18}) (/.+)")[:MAX_LOGS]
     starts = {Path(os.fsdecode(line[2])): int(line[1]) for line in lines}
-    written_by = record.ended_at + _FILE_SERVER_SLACK_S
-    if time.time() > written_by and any(path.stat().st_mtime > written_by for path in starts):
-        raise TriageError("it was collected late, and a later run has written to it since")
+    if any(task_output.was_written_since(path, record) for path in starts):
+        raise TriageError(task_output.WRITTEN_SINCE)
     return [Source(path, printable(path.name, 300), start) for path, start in starts.items()]
-
-
-def _list_own_path_dumps(folder: Path, record: JobRecord) -> _OwnPathDumps:
-    """List the dumps from the job's time under the user's own prefixes.
-
-    Where there are too many to be one node's, the storage is shared, and the nodes divide them.
-    """
-    lines = _matching_lines(folder / OWN_PATHS, rb"(\d{1,6}) ([1-9]\d{0,5}) (/.*)")
-    shares = {os.fsdecode(line[3]): (int(line[1]), int(line[2])) for line in lines}
-    earliest = record.started_at - _FILE_SERVER_SLACK_S
-    latest = record.ended_at + _FILE_SERVER_SLACK_S
-    sources = []
-    is_share = False
-    for prefix, (node_index, node_count) in list(shares.items())[-MAX_PREFIXES:]:
-        ranks = _ranks_with_dumps(prefix)
-        if len(ranks) > MAX_NODE_RANKS:
-            ranks = [rank for rank in ranks if int(rank) % node_count == node_index]
-            is_share = True
-        for rank in ranks[:MAX_FILES]:
-            path = Path(prefix + rank)
-            if earliest <= path.lstat().st_mtime <= latest:
-                sources.append(Source(path, printable(str(path)[-600:])))
-    return _OwnPathDumps(sources[:MAX_FILES], is_share)
-
-
-def _ranks_with_dumps(prefix: str) -> list[str]:
-    """Return the digits of each file that is named by this prefix and a rank."""
-    parent, start = os.path.split(prefix)
-    names = os.listdir(parent) if os.path.isdir(parent) else []
-    endings = [name.removeprefix(start) for name in names if name.startswith(start)]
-    return sorted(ending for ending in endings if re.fullmatch("[0-9]{1,6}", ending))
 
 
 def _matching_lines(path: Path, pattern: bytes) -> list[re.Match[bytes]]:

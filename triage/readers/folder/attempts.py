@@ -14,6 +14,7 @@ from triage.model.evidence import Evidence
 from triage.model.facts.gap import Gap
 from triage.model.facts.log import COMMUNICATION_FAILURES, LogLine
 from triage.readers.folder import conflicts
+from triage.readers.job_files import IS_EMPTY
 from triage.readers.job_log.attempts.last_failed import LastFailed, other_attempts, shows_failure
 from triage.readers.job_log.parsed import as_rank
 
@@ -59,6 +60,17 @@ def keep_last_failed(evidence: Evidence, log_files: Files) -> None:
                 evidence.gaps.append(Gap(what=_listed(attempts[index]), why=why))
     if dropped:
         _drop(evidence, dropped, kept=set(log_files) - dropped)
+
+
+def count_logs_of_tasks(evidence: Evidence, files: Files) -> None:
+    """Count each task's files, empty ones too, in the job whose lines have been kept."""
+    names = {file: _SUBMITIT.fullmatch(PurePath(file).name) for file in files}
+    jobs = {name[1] for line in evidence.lines if (name := names.get(line.file))}
+    unreadable = {gap.what for gap in evidence.gaps if gap.why != IS_EMPTY}
+    for file, name in names.items():
+        task = task_of(file)
+        if name and name[1] in jobs and task is not None and file not in unreadable:
+            evidence.logs_of_task[task] += 1
 
 
 def _outlived(evidence: Evidence, files: Files, lines: dict[str, list[LogLine]]) -> set[str]:

@@ -41,6 +41,7 @@ def read(reader: JobFileReader, by_kind: Mapping[Kind, list[Source]], evidence: 
 
 def _add(evidence: Evidence, facts: JobFacts) -> None:
     evidence.lines += facts.lines
+    evidence.dump_paths += [line.text for line in facts.dump_paths]
     evidence.issues += facts.issues
     evidence.logs_read += facts.logs_read
     evidence.gaps += facts.gaps
@@ -75,6 +76,7 @@ def _keep_real_logs(
     why = "it quotes a failure, but may be no log; to have it read, give it by name"
     facts.gaps += [Gap(what=file, why=why) for file in sorted(pastes - logs - kernel_logs)]
     facts.lines = [line for line in facts.lines if line.file in logs]
+    facts.dump_paths = [line for line in facts.dump_paths if line.file in logs]
     facts.logs_read = len(logs)
     return logs
 

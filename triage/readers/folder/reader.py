@@ -59,6 +59,7 @@ def read_paths(
         damaged = [s for s in by_kind["named_like_a_dump"] if s.name not in log_files]
         _read_dumps(reader, by_kind["dump"] + damaged, evidence)
         attempts.keep_last_failed(evidence, sorted(log_files))
+        attempts.count_logs_of_tasks(evidence, [source.name for source in by_kind["log"]])
         _read_each(kernel_logs.read, by_kind["kernel_log"], evidence)
         _read_each(partial(kernel_logs.read, needs_a_host=True), with_kernel_lines, evidence)
         _find_known_issues_in_kernel_logs(reader, evidence)

@@ -19,7 +19,7 @@ from triage.util.text import printable
 MAX_OF_A_KIND = 2 * MAX_RANKS
 # Of these kinds, the first thousand say all that the rest would. Each known issue has that many.
 _REPETITIVE = (
-    *("known_issue", "launcher", "size_hint", "finished"),
+    *("known_issue", "launcher", "size_hint", "finished", "dump_path"),
     *("failure", "warning", "store_warning"),
 )
 _MAX_REPETITIVE = 1000

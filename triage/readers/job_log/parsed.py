@@ -35,7 +35,7 @@ def fact_of(found: Recognised, text: str | None = None) -> Fact:
     for name, value in groups.items():
         if name in _RANK_FIELDS:
             fields[name] = as_rank(value)
-        elif name == "size":
+        elif name in ("size", "task_count"):
             size = as_number(value)
             fields[name] = size if size and size <= MAX_RANKS else None
         elif name in _NAME_FIELDS:

@@ -5,6 +5,7 @@ These are the steps of messages/slurm.toml that are no LineKind:
     step_ending   Slurm has begun to end the step. From here on, it is Slurm that kills the tasks.
     step_failed   The same, where Slurm says that a task has failed.
     tasks_ended   One or more tasks have exited with an error, or died of a signal.
+    tasks_running srun lists the tasks that still live, as it does before it ends them.
 """
 
 import itertools
@@ -38,6 +39,9 @@ class Slurm:
         kind = fields["kind"]
         if kind == "tasks_ended":
             return self._endings(fields, _tasks(found.captures.groups["tasks"]))
+        if kind == "tasks_running":
+            tasks = _tasks(found.captures.groups["tasks"])
+            return [fields | {"kind": "terminated", "task": task} for task in tasks]
         if job := _JOB_ID.search(fragment.text):
             fields["job_id"] = job[1]
         if kind in ("cancelled", "step_ending", "step_failed"):

@@ -10,6 +10,7 @@ from triage.model.facts.gap import MIDDLE_NOT_READ, Gap
 from triage.model.facts.log import SIGNS_OF_A_HANG
 from triage.model.node_report import NodeReport
 from triage.readers.common_bugs.catalogue import common_bugs
+from triage.service.incidents.merge_logs import Logs
 from triage.util.ranges import fold_hosts
 from triage.util.text import printable
 
@@ -19,18 +20,24 @@ def merge_reports(bodies: Iterable[bytes], nodes: list[str] | None) -> Evidence:
     evidence = Evidence(collected=True, nodes=nodes or [], common_bugs=common_bugs())
     allocated = set(evidence.nodes)
     reported = set()
+    logs = Logs()
     for body in bodies:
         text = zstandard.ZstdDecompressor().stream_reader(body).read()
         report = NodeReport.model_validate_json(text)
         if not allocated or report.node in allocated:
             reported.add(report.node)
             _add(evidence, report)
+            logs.add(report.node, report.job)
+    logs.add_to(evidence)
     evidence.lines = list(dict.fromkeys(evidence.lines))
     shows_a_hang = evidence.stacks or any(line.kind in SIGNS_OF_A_HANG for line in evidence.lines)
     if evidence.logs_read and not shows_a_hang:
         # Dumps under a path of the user's own may be another job's, since this job's log is clean.
         evidence.dumps = [dump for dump in evidence.dumps if not dump.elsewhere]
     _unplace_if_shared([dump for dump in evidence.dumps if dump.elsewhere])
+    if evidence.dump_paths:
+        # A node that did not read the line which names that path has not looked there.
+        evidence.complete_nodes.clear()
     if silent := allocated - reported:
         evidence.gaps.insert(0, Gap(what=printable(fold_hosts(silent), 500), why="never reported"))
     if nodes is None:
@@ -48,7 +55,7 @@ def _add(evidence: Evidence, report: NodeReport) -> None:
         stack.host = report.node
     evidence.dumps += job.dumps
     evidence.stacks += job.stacks
-    evidence.lines += job.lines
+    evidence.dump_paths += [line.text for line in job.dump_paths]
     evidence.issues += job.issues
     evidence.checks[report.node] = report.host.checks
     evidence.logs_read += job.logs_read

@@ -30,7 +30,9 @@ _ISO_TIME = re.compile(r"\d{4}-(\d\d)-(\d\d)[T _](\d\d):(\d\d):(\d\d)")
 _LAUNCHERS_PID = re.compile(r"\d\d:\d\d:\d\d\.\d+ +(\d+) ")
 # torch repeats a timeout in the text of the exception that it ends with, a minute or more later.
 _IS_AN_ECHO = re.compile(r"xception|what\(\)|Error: |reason for failure")
-_FOLLOWS_FROM_A_SIGNAL = re.compile(r"signal|SIG|Interrupt|exited unexpectedly|Pipe|Connection|EOF")
+_FOLLOWS_FROM_A_SIGNAL = re.compile(
+    r"signal|SIG|Interrupt|exited unexpectedly|Pipe|Connection|EOF|UncompletedJobError"
+)
 _QUIET_LINES_BETWEEN_CRASHES = 3
 _RESTART_TAKES_S = 3
 _CLOCKS_DIFFER_BY_S = 10
@@ -217,7 +219,10 @@ class Attempts:
             is_new = may_be_requeued and is_its_own and seen.quiet_lines > 0
         else:
             is_new = is_much_later and bool(happened & {"launcher failed", "stopped"})
-        return self.breaks.likeliest(stop.position, seen.position) if is_new else None
+        # If the stop made this very rank raise, that was still in the earlier attempt.
+        raised = [self._events.get(subject) for subject in events if subject[0] == "raised"]
+        since = max(event.position for event in [stop, *raised] if event)
+        return self.breaks.likeliest(since, seen.position) if is_new else None
 
 
 def _seconds_since(earlier: _Event, seen: Sighting) -> int:

@@ -1,0 +1,96 @@
+"""The helper beside a task, without Slurm. tests/slurm/test_launchers.py runs it under the hooks."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from slurm_plugin.task_helper import labelled_output
+from slurm_plugin.task_helper.old_torch import has_old_torch
+from slurm_plugin.task_helper.watcher import Watcher
+from tests.support.waiting import eventually
+from triage.node.collect.task_output import read_notes
+
+
+def install(prefix, version):
+    """Make a Python with that torch, and return its folder for PATH."""
+    packages = prefix / "lib/python3.11/site-packages"
+    for name in (f"torch-{version}", "torch_scatter-2.1.2", "torchvision-0.1.0"):
+        (packages / f"{name}.dist-info").mkdir(parents=True)
+    (prefix / "bin").mkdir()
+    shutil.copy("/bin/false", prefix / "bin/python3")
+    return f"{prefix}/bin"
+
+
+@pytest.mark.parametrize(
+    ("version", "is_old"),
+    [("1.13.1", True), ("2.7.1+cu126", True), ("2.8.0a0+5228986", False), ("2.10.0", False)],
+)
+def test_the_first_python_on_the_path_decides(tmp_path, version, is_old):
+    path = f"/nowhere:{install(tmp_path / 'a', version)}:{install(tmp_path / 'b', '2.3.0')}"
+    assert has_old_torch({"PATH": path}, sees_its_files=True) is is_old
+
+
+def test_a_newer_torch_anywhere_in_sight_or_none_at_all_is_not_old(tmp_path):
+    old = {"PATH": install(tmp_path / "conda", "2.4.0"), "HOME": str(tmp_path)}
+    install(tmp_path / ".local", "2.9.0")
+    assert not has_old_torch(old, sees_its_files=True)
+    (tmp_path / "conda/pyvenv.cfg").touch()  # A virtual environment ignores ~/.local.
+    assert has_old_torch(old, sees_its_files=True)
+    assert not has_old_torch({"PATH": "/nowhere"}, sees_its_files=True)
+
+
+def test_in_a_container_only_the_images_variable_counts(tmp_path):
+    on_the_node = {"PATH": install(tmp_path, "2.4.0")}
+    assert not has_old_torch(on_the_node, sees_its_files=False)
+    assert has_old_torch({"PYTORCH_VERSION": "2.5.0a0+872d972"}, sees_its_files=False)
+
+
+@pytest.mark.parametrize(
+    ("command", "globs"),
+    [
+        ("srun -o r%t.log train", []),
+        ("srun -l -o all-%j.log train", []),
+        ("srun -l -o r[%4j]-%t.log train", ["/w/r[[]0007]-[0-9]*.log"]),
+        ("srun --label --output=/l/%J-%N -e%%%n train", ["/l/7.[0-9]*-*", "/w/%[0-9]*"]),
+    ],
+)
+def test_only_labelled_files_of_tasks_or_nodes_are_found_by_their_pattern(command, globs):
+    assert labelled_output.globs(command.split(), {"SLURM_JOB_ID": "7"}, "/w") == globs
+
+
+def test_a_tasks_logs_are_noted_and_its_data_and_a_strangers_logs_are_not(tmp_path):
+    (tmp_path / "step0").mkdir()
+    (tmp_path / "task.log").write_text("an earlier job\n")
+    wait = (
+        "import os, sys, time\nopen(sys.argv[1], 'w')\nwhile os.path.exists('go'): time.sleep(.02)"
+    )
+    task = """exec >>task.log
+        "$0" -c "$1" up1 >data.txt 2>prepare.log &
+        TORCHELASTIC_RUN_ID=x RANK=5 WORLD_SIZE=8 "$0" -c "$1" up2 >worker.log &
+        wait"""
+    # The outer shell stands in for slurmstepd. The stranger is no descendant of it.
+    step = 'SLURM_PROCID=3 sh -c "$0" "$1" "$2" & echo $!; wait'
+    (tmp_path / "go").touch()
+    quiet = {"cwd": tmp_path, "env": {"PATH": os.defpath}, "stderr": subprocess.DEVNULL}
+    with (
+        open(tmp_path / "stranger.log", "w") as log,
+        subprocess.Popen([sys.executable, "-c", wait, "up3"], **quiet | {"stderr": log}),
+        subprocess.Popen(
+            ["sh", "-c", step, task, sys.executable, wait], stdout=subprocess.PIPE, **quiet
+        ) as slurmstepd,
+    ):
+        try:
+            eventually(lambda: len(list(tmp_path.glob("up?"))) == 3)
+            watcher = Watcher(str(tmp_path / "step0"), int(slurmstepd.stdout.readline()))
+        finally:
+            (tmp_path / "go").unlink()
+        watcher.run()
+    [notes] = read_notes(tmp_path)
+    assert {os.path.basename(o.path): (o.start, o.task, o.rank) for o in notes.outputs} == {
+        "task.log": (15, 3, None),
+        "prepare.log": (0, 3, None),
+        "worker.log": (0, 3, 5),
+    }
