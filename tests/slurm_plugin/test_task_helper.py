@@ -1,4 +1,4 @@
-"""The helper beside a task, without Slurm. tests/slurm/test_launchers.py runs it under the hooks."""
+"""The helper beside a task, without Slurm. tests/slurm/test_launchers.py has the hooks run it."""
 
 import os
 import shutil

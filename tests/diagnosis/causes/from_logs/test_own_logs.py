@@ -1,4 +1,4 @@
-"""Tasks and ranks that write logs of their own, as nodes collect them and as `analyze` finds them."""
+"""Tasks and ranks with logs of their own, as nodes collect them and as `analyze` finds them."""
 
 import os
 import time
