@@ -27,7 +27,7 @@ def install(
         ),
     ] = False,
     head: Annotated[
-        bool, typer.Option("--head", help="Run the service and a controller, whatever the host is.")
+        bool, typer.Option("--head", help="Run the service here, whatever the host is.")
     ] = False,
     token_file: Annotated[
         Path | None, typer.Option(help="Read the token here, and not from standard input.")

@@ -15,8 +15,8 @@ _SLURM_CONF = """\
 # in slurm.conf, each in place of the first line of its name. Then restart slurmctld,
 # which a new hook of its own needs, and run scontrol reconfigure."""
 _BACKUPS = """\
-# A backup slurmctld cannot start without the hooks, and needs a controller of its own.
-# So run `nccl-triage slurm install --controller` on: {hosts}"""
+# Each slurmctld needs the hooks to start, and a controller of its own. If you have not
+# yet, run `nccl-triage slurm install --controller` on: {hosts}"""
 _UNLESS_PYXIS = """\
 # If the nodes have Pyxis, a TaskProlog would fail their jobs. Install with --spank instead."""
 _TASK_PROLOG_HARMS = """\
@@ -27,12 +27,11 @@ def next_steps(
     roles: Roles, conf: SlurmConf, placements: dict[str, HookPlacement], jobs: Path
 ) -> Iterator[str]:
     """`placements` has no TaskProlog if the SPANK plugin stands in for it."""
-    if roles.head or roles.controller:
-        to_start = (units.SERVICE, units.CONTROLLER) if roles.head else (units.CONTROLLER,)
-        names = " ".join(unit.name for unit in to_start)
+    has_unit = {units.SERVICE: roles.head, units.CONTROLLER: roles.controller}
+    if names := " ".join(unit.name for unit, has_it in has_unit.items() if has_it):
         yield f"# Now run: systemctl daemon-reload && systemctl enable {names}"
         yield f"#          systemctl restart {names}"
-    if roles.head and (others := _other_controllers(conf)):
+    if roles.head and (others := _other_controllers(roles, conf)):
         yield _BACKUPS.format(hosts=" ".join(others))
     if "TaskProlog" not in placements:
         yield from _plugin_steps(conf, jobs)
@@ -47,10 +46,10 @@ def next_steps(
             yield f"{hook}={placement.next_line}"
 
 
-def _other_controllers(conf: SlurmConf) -> list[str]:
+def _other_controllers(roles: Roles, conf: SlurmConf) -> list[str]:
     hosts = conf.config.controllers
     here = conf.config.controller_index()
-    if len(hosts) < 2:
+    if roles.controller and len(hosts) < 2:
         return []
     return [host for index, host in enumerate(hosts) if index != here]
 

@@ -3,7 +3,9 @@
 Each test below returns a sentence if it passes, and raises TriageError or OSError if it fails.
 """
 
+import contextlib
 import os
+import pwd
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -34,14 +36,14 @@ def run_checks(settings: Settings) -> Iterator[Check]:
         return
     yield from _hook_checks(settings, conf)
     is_node = settings.node.token_file.exists() or settings.node.join_token_file.exists()
-    has_controller = settings.controller.token_file.exists()
-    if not (is_node or has_controller):
+    is_head = settings.controller.token_file.exists() or units.SERVICE.path.exists()
+    if not (is_node or is_head):
         yield Check("credentials", "fail", "this host has no token, or you are not root", _INSTALL)
     if is_node:
         yield from _node_checks(settings)
     if roles.is_head_by_mistake(settings, conf):
         yield Check("role", "fail", "an earlier install made this compute node a head", _INSTALL)
-    elif has_controller:
+    elif is_head:
         yield from _head_checks(settings, conf)
 
 
@@ -62,12 +64,27 @@ def _node_checks(settings: Settings) -> Iterator[Check]:
 
 
 def _head_checks(settings: Settings, conf: SlurmConf) -> Iterator[Check]:
-    """Check a host that runs a controller, with or without the service."""
-    is_admin = not roles.installed(settings).controller
+    """Check a host that runs the service, a controller, or both."""
+    has_controller = settings.controller.token_file.exists()
+    is_admin = units.SERVICE.path.exists() or not units.CONTROLLER.path.exists()
     service = _run_test("service", _START, partial(_service, settings, is_admin))
     yield service
+    if has_controller:
+        yield from _slurmctld_checks(settings, conf)
+    if is_open_to_others(head.proxy_file()):
+        yield Check("proxy", "fail", f"other users can open {head.proxy_file()}", _INSTALL)
+    if service.status != "pass":
+        return
+    if has_controller:
+        fix = "Start it with `systemctl start nccl-triage-controller`, and read its journal."
+        yield _run_test("controller", fix, partial(_controller, settings))
+    if is_admin:
+        yield _slack_check(settings)
+
+
+def _slurmctld_checks(settings: Settings, conf: SlurmConf) -> Iterator[Check]:
     is_backup = bool(conf.config.controller_index())
-    if not is_backup and not (settings.controller.state_dir / "running").exists():
+    if not is_backup and not os.path.exists(settings.controller.state_dir / "running"):
         fix = "Run any job. If this stays, restart slurmctld: reconfiguring is not enough."
         yield Check("slurmctld", "warn", "it has not run our hooks yet", fix)
     if len(conf.config.controllers) > 1:
@@ -75,14 +92,6 @@ def _head_checks(settings: Settings, conf: SlurmConf) -> Iterator[Check]:
         yield _run_test("failover", fix, partial(_failover, conf))
     fix = f"Let {conf.slurm_user} run scontrol on this host; check munge."
     yield _run_test("right to drain", fix, partial(_right_to_drain, conf))
-    if is_open_to_others(head.proxy_file()):
-        yield Check("proxy", "fail", f"other users can open {head.proxy_file()}", _INSTALL)
-    if service.status != "pass":
-        return
-    fix = "Start it with `systemctl start nccl-triage-controller`, and read its journal."
-    yield _run_test("controller", fix, partial(_controller, settings))
-    if is_admin:
-        yield _slack_check(settings)
 
 
 def _slack_check(settings: Settings) -> Check:
@@ -160,11 +169,24 @@ def _failover(conf: SlurmConf) -> str:
     """Test that each slurmctld runs, and that this host can tell which is in control."""
     if down := conf.config.down_controllers:
         raise TriageError(f"slurmctld is down on {', '.join(down)}; it cannot start without hooks")
-    index = failover.index_in_control(conf.config)
+    with _acting_as(conf.slurm_user):
+        index = failover.index_in_control(conf.config)
     in_control = dict(enumerate(conf.config.controllers)).get(index)
     if in_control is None:
         raise TriageError("Slurm's heartbeat file names none of its controllers")
     return f"slurmctld on {in_control} is in control, so the controller there acts"
+
+
+@contextlib.contextmanager
+def _acting_as(user: str) -> Iterator[None]:
+    """Read files as the controller does. A file server may give root no rights at all."""
+    before = os.geteuid()
+    if before == 0:
+        os.seteuid(pwd.getpwnam(user).pw_uid)
+    try:
+        yield
+    finally:
+        os.seteuid(before)
 
 
 def _right_to_drain(conf: SlurmConf) -> str:

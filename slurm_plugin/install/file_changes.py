@@ -1,5 +1,6 @@
 """Make the installer's changes to a host, or in a dry run only say what they would be."""
 
+import contextlib
 import os
 import pwd
 import shutil
@@ -20,11 +21,14 @@ class FileChanges:
     def folder(self, path: Path, mode: int = 0o755, owner: str | None = None) -> None:
         if not path.parent.is_dir() and not self.dry_run:
             self.folder(path.parent)
-        if not path.is_dir() and self._announce(f"make {path}"):
-            path.mkdir()
-            path.chmod(mode)
-        if owner and not self.dry_run:
-            shutil.chown(path, owner)
+        if not path.is_dir():
+            if self._announce(f"make {path}"):
+                path.mkdir()
+                path.chmod(mode)
+                if owner:
+                    shutil.chown(path, owner)
+        elif owner:
+            self._give(path, owner)
 
     def file(self, path: Path, data: bytes, mode: int = 0o644, owner: str | None = None) -> None:
         """Write a file atomically, so that a running hook keeps the script it started with."""
@@ -37,6 +41,15 @@ class FileChanges:
                 file.write(data)
                 if owner:
                     shutil.chown(file.name, owner)
+
+    def token(self, path: Path, token: str, owner: str | None = None) -> None:
+        """Store a token. A file that has it already stays as it is, with or without a newline."""
+        if path.is_file() and path.read_bytes().strip() == token.encode():
+            self.keep_private(path)
+            if owner:
+                self._give(path, owner)
+        else:
+            self.file(path, token.encode(), 0o600, owner)
 
     def keep_private(self, path: Path) -> None:
         """Close a file of the admin's to other users, if it exists."""
@@ -63,6 +76,14 @@ class FileChanges:
         except KeyError:
             if self._announce(f"add the user {name}"):
                 run("useradd", "--system", "--shell", "/usr/sbin/nologin", name)
+
+    def _give(self, path: Path, owner: str) -> None:
+        """Look first. On a file server, root may not set an owner, even to the present one."""
+        with contextlib.suppress(KeyError):  # In a dry run, the user may not exist yet.
+            if path.stat().st_uid == pwd.getpwnam(owner).pw_uid:
+                return
+        if self._announce(f"give {path} to {owner}"):
+            shutil.chown(path, owner)
 
     def _announce(self, change: str) -> bool:
         """Print and count a change, and return whether it is really to be made."""

@@ -20,16 +20,13 @@ def proxy_file() -> Path:
     return settings_path().absolute().with_name("proxy.env")
 
 
-def set_up_head(changes: FileChanges, settings: Settings, conf: SlurmConf) -> None:
-    """Set up the service, and a controller with a token from it."""
+def set_up_service(changes: FileChanges, settings: Settings) -> None:
     changes.user(SERVICE_USER)
     changes.folder(settings.service.data_dir, 0o700, SERVICE_USER)
-    admin_token = _own_token(changes, settings, "admin", settings.admin.token_file)
-    changes.file(settings.admin.token_file, admin_token.encode(), 0o600, "root")
+    admin_token = own_token(changes, settings, "admin", settings.admin.token_file)
+    changes.token(settings.admin.token_file, admin_token, "root")
     changes.keep_private(proxy_file())
     units.write(changes, units.SERVICE, SERVICE_USER, {}, f"EnvironmentFile=-{proxy_file()}")
-    token = _own_token(changes, settings, "controller", settings.controller.token_file)
-    set_up_controller(changes, settings, conf, token)
 
 
 def set_up_controller(
@@ -38,7 +35,7 @@ def set_up_controller(
     """Set up a controller. With no `token`, it keeps the one that it has."""
     changes.folder(settings.controller.state_dir, 0o700, conf.slurm_user)
     if token is not None:
-        changes.file(settings.controller.token_file, token.encode(), 0o600, conf.slurm_user)
+        changes.token(settings.controller.token_file, token, conf.slurm_user)
     units.write(changes, units.CONTROLLER, conf.slurm_user, slurm_location.find().variables)
 
 
@@ -49,12 +46,12 @@ def remove(changes: FileChanges, settings: Settings) -> None:
     changes.remove(settings.controller.token_file)
 
 
-def _own_token(changes: FileChanges, settings: Settings, role: str, path: Path) -> str:
+def own_token(changes: FileChanges, settings: Settings, role: str, path: Path) -> str:
     """Return the token in the file if this host's service signed it, and otherwise a new one."""
-    token = path.read_text() if path.exists() else ""
+    token = path.read_text().strip() if path.exists() else ""
     if changes.dry_run:  # Credentials makes the secret if there is none.
         return token
     credentials = Credentials(settings.service)
-    if credentials.check(token.strip()) is None:
+    if credentials.check(token) is None:
         return credentials.issue(Caller(role, "default", role))
     return token

@@ -78,12 +78,14 @@ def build_spank_plugin(settings: Settings) -> bytes:
     """Compile the plugin on this host. Slurm loads only one that was built for its own release."""
     values = _shared_with_plugin(settings)
     blanks = {name: _c_string(value) for name, value in values.items()}
+    commands = slurm_location.find().commands
+    includes = [f"-I{Path(commands).parent / 'include'}"] if commands else []
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "spank.c")
         built = Path(folder, "spank.so")
         source.write_text(_filled("spank.c", blanks))
         try:
-            run("cc", "-shared", "-fPIC", "-O2", "-o", built, source)
+            run("cc", "-shared", "-fPIC", "-O2", *includes, "-o", built, source)
         except TriageError as error:
             needs = "the SPANK plugin needs cc and slurm/spank.h (on Debian: gcc libslurm-dev)"
             raise TriageError(f"{needs}; {error}") from error

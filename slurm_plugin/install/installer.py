@@ -116,12 +116,14 @@ def _set_up_roles(
     changes: FileChanges, host: Roles, request: Request, settings: Settings, conf: SlurmConf
 ) -> None:
     if host.head:
-        head.set_up_head(changes, settings, conf)
+        head.set_up_service(changes, settings)
     elif roles.installed(settings).head:
         print("# An earlier install made this compute node a head by mistake. That is undone.")
         uninstall_head(changes)
     if host.controller:
         token = request.token if request.roles.controller else None
+        if host.head:
+            token = head.own_token(changes, settings, "controller", settings.controller.token_file)
         head.set_up_controller(changes, settings, conf, token)
     if host.node:
         node.set_up(changes, settings, request.token if request.roles.node else None)

@@ -16,7 +16,7 @@ def set_up(changes: FileChanges, settings: Settings, token: str | None) -> None:
     if token is not None:
         is_join_token = token.startswith("join:")
         path = settings.node.join_token_file if is_join_token else settings.node.token_file
-        changes.file(path, token.encode(), 0o600)
+        changes.token(path, token)
     variables = slurm_location.find().variables
     units.write(changes, units.FLUSH, "root", variables)
     note = f"# For the code and the settings with the digest {_digest(settings)}."

@@ -1,4 +1,4 @@
-"""Decide what a host is: the head, a backup controller, a compute node, or two of those.
+"""Decide what a host is: the head, a controller's host, a compute node, or several of those.
 
 A host's units are the record of its roles. Every release has written them, so that also holds for a
 host that was installed before roles were told apart.
@@ -15,13 +15,12 @@ from triage.util.errors import TriageError
 
 
 class Roles(NamedTuple):
-    head: bool = False  # Runs the service and a controller, and holds the first admin token.
-    controller: bool = False  # Runs a controller alone, for a service on another host.
+    head: bool = False  # Runs the service, and holds the first admin token.
+    controller: bool = False  # Each slurmctld has one beside it.
     node: bool = False
 
 
 def installed(settings: Settings) -> Roles:
-    head = units.SERVICE.path.exists()
     signs_of_a_node = (
         units.FLUSH.path,
         units.AGENT.path,
@@ -29,8 +28,8 @@ def installed(settings: Settings) -> Roles:
         settings.node.join_token_file,
     )
     return Roles(
-        head=head,
-        controller=units.CONTROLLER.path.exists() and not head,
+        head=units.SERVICE.path.exists(),
+        controller=units.CONTROLLER.path.exists(),
         node=any(path.exists() for path in signs_of_a_node),
     )
 
@@ -39,15 +38,19 @@ def to_install(asked: Roles, settings: Settings, conf: SlurmConf) -> Roles:
     """Return the roles that the host has, and those asked for. With neither, it is a new head."""
     has = installed(settings)
     if is_head_by_mistake(settings, conf):
-        has = has._replace(head=False)
+        has = has._replace(head=False, controller=False)
     if asked.controller and has.head:
         raise TriageError("this host runs the service; first run `slurm uninstall --head`")
     if not any(has) and not any(asked):
         _require_fit_for_head(conf)
-        return Roles(head=True)
-    head = has.head or asked.head
-    controller = (has.controller or asked.controller) and not head
-    return Roles(head, controller, node=has.node or asked.node)
+        return Roles(head=True, controller=True)
+    # A controller on any other host would act beside those of the slurmctlds.
+    is_head_beside_slurmctld = asked.head and conf.config.controller_index() is not None
+    return Roles(
+        head=has.head or asked.head,
+        controller=has.controller or asked.controller or is_head_beside_slurmctld,
+        node=has.node or asked.node,
+    )
 
 
 def is_head_by_mistake(settings: Settings, conf: SlurmConf) -> bool:

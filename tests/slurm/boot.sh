@@ -43,6 +43,8 @@ if has prefix; then
         cp "/usr/bin/$program" "$C/prefix/bin"
         mount --bind /dev/null "/usr/bin/$program"
     done
+    cp -r /usr/include/slurm "$C/prefix/include"
+    mount -t tmpfs none /usr/include/slurm
 fi
 
 head -c128 /dev/urandom >"$C/munge/key"

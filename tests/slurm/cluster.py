@@ -105,7 +105,7 @@ class Cluster:
         With `agents`, every node runs its agent. The `options` are for a bare cluster:
         - backup: the host ctl2 runs a backup slurmctld.
         - configless: the nodes fetch slurm.conf from slurmctld.
-        - prefix: only PATH and SLURM_CONF lead to Slurm's commands and to slurm.conf.
+        - prefix: only PATH and SLURM_CONF lead to Slurm's commands, headers and slurm.conf.
         """
         self.options = options
         self.with_agents = agents
@@ -366,6 +366,7 @@ class Cluster:
         for folder in [
             "munge",
             "prefix/bin",
+            "prefix/include",
             *owners,
             *(f"{area}/{n}" for area in ("disk", "spool") for n in [*NODES, "ctl2"]),
             *(f"lib/{host}" for host in ["ctl", *NODES, "ctl2", "image"]),

@@ -72,6 +72,10 @@ def test_where_systemd_runs_the_agent_is_restarted_only_after_a_change(site):
         "install", "-D", "/dev/stdin", "/run/bin/systemctl", node="n1", input=SYSTEMCTL_STAND_IN
     )
     assert install_on_n1() == (NOTHING_CHANGED, ["start nccl-triage-agent"])
+    # Ansible puts the token there itself, perhaps with a newline and too open a mode.
+    sites.write(site, f"{ETC}/join.token", f"{token}\n", "n1")
+    assert install_on_n1()[0] == f"# close {ETC}/join.token to other users"
+    assert install_on_n1()[0] == NOTHING_CHANGED
 
     sites.write(site, f"{ETC}/config.toml", f"{sites.SETTINGS}drain_wait_s = 5\n", "n1")
     assert install_on_n1() == (

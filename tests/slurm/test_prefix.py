@@ -15,8 +15,8 @@ from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slurm
 
-PASSWORD = "open-sesame"
-PROXY_CONF = f"Port 3128\nListen 127.0.0.11\nBasicAuth triage {PASSWORD}\n"
+PASSWORD = "sesame"
+PROXY_CONF = f"Port 3128\nListen 127.0.0.11\nBasicAuth triage open-{PASSWORD}\n"
 SLACK_WITH_TLS = """
 import pathlib, ssl, sys
 sys.path.append(sys.argv[1])
@@ -83,7 +83,7 @@ def test_slack_is_reached_through_a_proxy_whose_password_stays_private(site):
     assert "Tunnel connection failed" in failed.pop("slack")
     assert failed == {"proxy": f"other users can open {ETC}/proxy.env"}
 
-    restart_with_proxy(site, PASSWORD)
+    restart_with_proxy(site, f"open%2D{PASSWORD}")
     assert sites.install(site).startswith(f"# close {ETC}/proxy.env to other users\n")
     eventually(lambda: site.checks_not_passed() == {})
     assert json.loads((site.root / "messages.json").read_text())[-1]["channel"] == ADMINS
@@ -103,6 +103,8 @@ def test_a_later_install_from_a_shell_with_no_profile_still_finds_slurm(site):
         printed = site.run(*without_profile(*TRIAGE, "slurm", "install"), node=host)
         assert printed.startswith(NOTHING_CHANGED)
     site.run(*without_profile(*TRIAGE, "slurm", "check"), node="n2")
+    printed = site.run(*without_profile(*TRIAGE, "slurm", "install", "--spank", "--dry-run"))
+    assert printed.startswith(f"# would write {ETC}/hooks/nccl_triage.so\n")
 
 
 def test_the_hooks_the_agent_and_the_controller_all_find_slurm(site):

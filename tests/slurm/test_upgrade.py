@@ -213,3 +213,9 @@ def test_each_host_keeps_its_roles_and_a_node_that_was_made_a_head_is_mended(old
         assert (sites.tokens_on(cluster, None), cluster.units()) == (["node"], NODE_UNITS)
         install(cluster, "--head")
         assert cluster.units() == HEAD_UNITS | NODE_UNITS
+
+        # Away from slurmctld, a head gets no controller, which would fight with the one there.
+        sites.copy_settings(cluster, "n3")
+        assert "--controller` on: ctl\n" in sites.install(cluster, "--head", node="n3")
+        assert sites.install(cluster, node="n3").startswith(NOTHING_CHANGED)
+        assert cluster.units("n3") == {"nccl-triage.service"}
