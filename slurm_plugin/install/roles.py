@@ -41,11 +41,12 @@ def to_install(asked: Roles, settings: Settings, conf: SlurmConf) -> Roles:
         has = has._replace(head=False, controller=False)
     if asked.controller and has.head:
         raise TriageError("this host runs the service; first run `slurm uninstall --head`")
+    is_beside_slurmctld = conf.config.controller_index() is not None
     if not any(has) and not any(asked):
         _require_fit_for_head(conf)
-        return Roles(head=True, controller=True)
-    # A controller on any other host would act beside those of the slurmctlds.
-    is_head_beside_slurmctld = asked.head and conf.config.controller_index() is not None
+        return Roles(head=True, controller=is_beside_slurmctld or len(conf.config.controllers) < 2)
+    # A controller on any other host would act at the same time as those beside the slurmctlds.
+    is_head_beside_slurmctld = asked.head and is_beside_slurmctld
     return Roles(
         head=has.head or asked.head,
         controller=has.controller or asked.controller or is_head_beside_slurmctld,
