@@ -182,7 +182,8 @@ def test_a_job_that_fills_the_disk_is_reported_and_its_space_is_freed_without_an
     with hooks_alone(cluster, ["n3"]), small_disk(cluster, "n3"):
         job = cluster.submit(f"{FILL_THE_DISK}; {STARTED}; {UNTIL_TOLD}", "-w", "n3")
         wait_for_start(cluster, job)
-        log_in_kernel(cluster, "n3")
+        for pid in range(50):  # More than the job's record has room for.
+            log_in_kernel(cluster, "n3", XID_79.replace("4121", str(pid)))
         finish(cluster, job)
         assert cluster.states() == ALL_IDLE | {"n3": "drained"}
         eventually(lambda: not job_folders(cluster, "n3"))

@@ -56,9 +56,11 @@ def issue(
     try:
         register = _register(settings)
     except (TriageError, OSError) as error:
+        if expires_at is not None:
+            raise  # Only a token with no expiry can be revoked without ever having been listed.
         # The secret alone is enough to sign, as in the operator's pod, which has no database.
         print(f"The token will be listed once it is used, because: {error}", file=sys.stderr)
-        print(credentials.sign(caller, expires_at=expires_at).text)
+        print(credentials.issue(caller))
     else:
         print(register.issue(caller, expires_at))
 

@@ -23,7 +23,7 @@ def flush(settings: Settings, retry: bool) -> None:
     if disk.is_full(settings.node.state_dir):
         _end_forgotten_jobs(settings)
     collect_ended(settings.node, spool, settings.known_issues_dir)
-    if not job_kernel_log.has_bookmark(settings.node):
+    if job_kernel_log.bookmark(settings.node) is None:
         job_kernel_log.place_bookmark(settings.node)
     node = _node_name(settings)
     try:

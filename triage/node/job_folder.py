@@ -63,18 +63,27 @@ class JobRecord(NamedTuple):
     disk_was_full: bool = False  # If so, a missing dump shows nothing about its rank.
 
     def save(self, folder: Path) -> None:
-        fields = {_STORED_NAMES.get(name, name): value for name, value in self._asdict().items()}
-        data = json.dumps({"format_version": 1, **fields}).encode()
         try:
             with atomic_write(folder / RECORD, mode=0o644) as file:
-                file.write(data)
+                file.write(self._as_json())
         except OSError as error:
             if not disk.is_out_of_room(error):
                 raise
-            # A full disk has no room for a draft, but the earlier record's own room can be reused.
-            with open(folder / RECORD, "r+b") as earlier:
-                earlier.write(data)
-                earlier.truncate()
+            self._save_in_place(folder / RECORD)
+
+    def _save_in_place(self, path: Path) -> None:
+        """Reuse the earlier record's room on a full disk, and keep the worst events that fit."""
+        room = max(path.stat().st_blocks * 512, path.stat().st_size)
+        record = self._replace(kernel=tuple(sorted(self.kernel, key=lambda e: not e.fatal)))
+        while record.kernel and len(record._as_json()) > room:
+            record = record._replace(kernel=record.kernel[:-1])
+        with open(path, "r+b") as earlier:
+            earlier.write(record._as_json())
+            earlier.truncate()
+
+    def _as_json(self) -> bytes:
+        fields = {_STORED_NAMES.get(name, name): value for name, value in self._asdict().items()}
+        return json.dumps({"format_version": 1, **fields}).encode()
 
     @classmethod
     def load(cls, folder: Path) -> "JobRecord":

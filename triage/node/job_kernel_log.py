@@ -55,7 +55,9 @@ def find_start(settings: Paths, started_at: Callable[[], float | None]) -> Start
     `started_at` may have to ask the scheduler, so it is called only if the log has any event.
     """
     source = settings.kernel_log
-    earliest = _bookmark(settings) if source.is_file() else kmsg.LogPosition(0, 0)
+    earliest = bookmark(settings) if source.is_file() else kmsg.LogPosition(0, 0)
+    if earliest is None:
+        raise OSError("the job's start was not seen here, nor an earlier job's end")
     if not kmsg.events_since(source, earliest, ""):
         return Start(time.time(), earliest)
     moment = started_at()
@@ -68,21 +70,19 @@ def find_start(settings: Paths, started_at: Callable[[], float | None]) -> Start
     return Start(moment, earliest if was_written_to else kmsg.end_of_log(source))
 
 
-def has_bookmark(settings: Paths) -> bool:
-    return (settings.state_dir / _BOOKMARK).exists()
-
-
 def place_bookmark(settings: Paths) -> None:
     """Note where a kernel log that is a file ends now. The next job cannot have begun earlier."""
     with contextlib.suppress(OSError):  # The job's report says why the log cannot be read.
         if settings.kernel_log.is_file():
             position = kmsg.end_of_log(settings.kernel_log)
             with atomic_write(settings.state_dir / _BOOKMARK) as file:
-                file.write(json.dumps(position).encode())
+                file.write(json.dumps([kmsg.boot_id(), *position]).encode())
 
 
-def _bookmark(settings: Paths) -> kmsg.LogPosition:
+def bookmark(settings: Paths) -> kmsg.LogPosition | None:
+    """Return the bookmark, if it is from this boot. An earlier boot's faults may be repaired."""
     try:
-        return kmsg.LogPosition(*json.loads((settings.state_dir / _BOOKMARK).read_text()))
+        boot_id, *position = json.loads((settings.state_dir / _BOOKMARK).read_text())
+        return kmsg.LogPosition(*position) if boot_id == kmsg.boot_id() else None
     except (OSError, ValueError, TypeError):
-        raise OSError("the job's start was not seen here, nor an earlier job's end") from None
+        return None

@@ -48,7 +48,7 @@ def staleness(
 def undated_for_too_long(max_age_s: float) -> str:
     """Return why a fault that may be this old is stale, or an empty string if it is not."""
     if max_age_s > STALE_AFTER_S:
-        return f"it may be {max_age_s / 3600:.1f} hours old, as the agent was not running"
+        return f"it may be {max_age_s / 3600:.1f} hours old"
     return ""
 
 

@@ -66,6 +66,7 @@ class _Simulation:
         self.events = sorted(stored.events, key=lambda event: event.seen_at)
         self.excused_attempts = cluster_events.attempts_in_cluster_events(stored.hangs, policy)
         self.quarantined: dict[str, Literal["confirmed", "unconfirmed"]] = {}
+        self.held_since: dict[str, float] = {}
         self.released_at: dict[str, float] = {}
         self.drain_times: list[float] = []
         self.paused = False
@@ -90,13 +91,16 @@ class _Simulation:
 
     def drain(self, host: str, now: float) -> None:
         self.quarantined[host] = "unconfirmed"
+        self.held_since[host] = now
         self.drain_times.append(now)
 
     def _intervene(self, act: Intervention) -> None:
         if act.what == "hold":
             self.quarantined[act.host] = "confirmed"
+            self.held_since.setdefault(act.host, act.at)
         elif act.what == "close":
             self.quarantined.pop(act.host, None)
+            self.held_since.pop(act.host, None)
             self.released_at[act.host] = act.at
         else:
             self.paused = act.what == "pause"
@@ -106,6 +110,7 @@ class _Simulation:
         codes = {fault.code for fault in faults}
         recent = self._seen_between(now - self.policy.burst_s, now)
         alike = {event.host for event in recent if event.kind == "fault" and event.code in codes}
+        alike -= {host for host, at in self.held_since.items() if at < now - self.policy.burst_s}
         cluster = self._cluster_state(faults[0].host, now)._replace(hosts_alike=len(alike))
         return on_faults(faults, cluster, self.policy)
 

@@ -4,6 +4,7 @@ sightings.py stores what this reads. `nccl-triage nodes`, `slurm check`, the rev
 metrics all show its result.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
@@ -31,14 +32,19 @@ def raise_alarms(context: Context) -> None:
     context.sightings.store()
     # No node could report while the service was down, and each needs a while to try again.
     has_settled = context.clock.now() - context.started_at > _patience_s(context)
+    newly_silent: dict[str, list[str]] = defaultdict(list)
     with context.database.transaction() as session:
         for node in _listed_nodes(context, session):
             row = node.row
+            if not (node.in_service or node.has_jobs):
+                row.unreported_at = 0  # It may have crashed, and lost what it had to report.
             if node.silence and has_settled and not row.alarm_raised:
                 row.alarm_raised = True
-                alarms.node_is_silent(context, session, row.cluster, row.name, node.status()[1])
+                newly_silent[row.cluster].append(f"{row.name}: {node.status()[1]}")
             elif row.alarm_raised and node.is_reporting:
                 row.alarm_raised = False
+        for cluster, items in newly_silent.items():
+            alarms.nodes_are_silent(context, session, cluster, items)
 
 
 class _Node:
@@ -110,10 +116,12 @@ class _Node:
 
 
 def _listed_nodes(context: Context, session: Session) -> Iterator[_Node]:
+    # A node that was only just started for its job has had no time for a heartbeat.
+    settled = context.clock.now() - context.settings.service.report_deadline_s
     for cluster in session.scalars(select(ClusterRow).order_by(ClusterRow.name)).all():
         stored = session.scalars(select(NodeRow).filter_by(cluster=cluster.name))
         rows = {row.name: row for row in stored}
-        with_jobs = set(cluster.with_jobs or ())
+        with_jobs = {name for name, since in (cluster.with_jobs or {}).items() if since < settled}
         out_of_service = set(cluster.out_of_service or ())
         for name in cluster.partitions:
             row = rows.get(name) or NodeRow.blank(cluster.name, name)

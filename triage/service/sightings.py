@@ -29,16 +29,53 @@ _NAMES_PER_QUERY = 1000
 _Change = Callable[[NodeRow], None]
 
 
+class _Notes:
+    """Changes that are yet to be stored."""
+
+    def __init__(self) -> None:
+        # By cluster, then by node, and then by the kind of note. Only the last of a kind matters.
+        self.by_cluster: dict[str, dict[str, dict[str, _Change]]] = {}
+        self.refusals: dict[tuple[str, str], _Change] = {}
+        self.used_tokens: dict[Token, float] = {}
+
+    def note(self, cluster: str, node: str, kind: str, change: _Change) -> None:
+        by_kind = self.by_cluster.setdefault(cluster, {}).setdefault(node, {})
+        by_kind.pop(kind, None)  # The changes are applied in the order in which they came.
+        by_kind[kind] = change
+
+    def note_refusal(self, cluster: str, node: str, change: _Change) -> None:
+        if len(self.refusals) < _MAX_REFUSALS:
+            self.refusals[cluster, node] = change
+
+    def add(self, later: "_Notes") -> None:
+        for cluster, by_node in later.by_cluster.items():
+            for node, by_kind in by_node.items():
+                for kind, change in by_kind.items():
+                    self.note(cluster, node, kind, change)
+        for (cluster, node), change in later.refusals.items():
+            self.note_refusal(cluster, node, change)
+        self.used_tokens |= later.used_tokens
+
+    def apply(self, session: Session) -> None:
+        for cluster, node, change in _on_listed_nodes(session, self.refusals):
+            self.note(cluster, node, "refusal", change)
+        for cluster, by_node in self.by_cluster.items():
+            for row in _node_rows(session, cluster, by_node):
+                for change in by_node[row.name].values():
+                    change(row)
+        with session.no_autoflush:
+            for token, used_at in self.used_tokens.items():
+                row_for(session, token).last_used_at = used_at
+
+
 class Sightings:
     def __init__(self, database: Database, clock: Clock) -> None:
         self._database = database
         self._clock = clock
         self._lock = threading.Lock()
         self._storing = threading.Lock()
-        # By cluster, then by node, and then by the kind of note. Only the last of a kind matters.
-        self._changes: dict[str, dict[str, dict[str, _Change]]] = {}
-        self._refusals: dict[tuple[str, str], _Change] = {}
-        self._used_tokens: dict[Token, float] = {}
+        self._fresh = _Notes()
+        self._taken = _Notes()  # Those that `store` is at work on, or has failed to store.
         self._token_noted_at: dict[str, float] = {}
 
     def heartbeat(self, cluster: str, beat: Heartbeat) -> None:
@@ -54,7 +91,8 @@ class Sightings:
             if beat.interval_s is not None:
                 row.agent_overdue_at = now + _MISSED_HEARTBEATS * beat.interval_s
                 return
-            row.reported_at = max(row.reported_at, now)  # It shows that the hooks work.
+            if not beat.spool_waiting:  # The hooks work, and owe nothing.
+                row.reported_at = max(row.reported_at, now)
             if row.agent_overdue_at is not None and row.agent_overdue_at < now:
                 row.agent_overdue_at = None  # The node goes on with its hooks alone.
 
@@ -93,41 +131,32 @@ class Sightings:
             row.refusal = why
 
         with self._lock:
-            if len(self._refusals) < _MAX_REFUSALS:
-                self._refusals[cluster, node] = change
+            self._fresh.note_refusal(cluster, node, change)
 
     def token_use(self, token: Token) -> None:
         now = self._clock.now()
         with self._lock:
             if now - self._token_noted_at.get(token.text, 0) >= _TOKEN_USE_PRECISION_S:
                 self._token_noted_at[token.text] = now
-                self._used_tokens[token] = now
+                self._fresh.used_tokens[token] = now
 
     def store(self) -> None:
-        """Store the notes so far. A reader calls this first, to see this replica's latest."""
+        """Store the notes so far. A reader calls this first, to see this replica's latest.
+
+        If the database fails, the notes are kept. Otherwise its outage would look like the nodes'.
+        """
         with self._storing:
             with self._lock:
-                changes, self._changes = self._changes, {}
-                refusals, self._refusals = self._refusals, {}
-                used_tokens, self._used_tokens = self._used_tokens, {}
-            if not (changes or refusals or used_tokens):
-                return
-            with self._database.transaction() as session:
-                for cluster, node, change in _on_listed_nodes(session, refusals):
-                    changes.setdefault(cluster, {}).setdefault(node, {})["refusal"] = change
-                for cluster, by_node in changes.items():
-                    for row in _node_rows(session, cluster, by_node):
-                        for change in by_node[row.name].values():
-                            change(row)
-                with session.no_autoflush:
-                    for token, used_at in used_tokens.items():
-                        row_for(session, token).last_used_at = used_at
+                self._taken.add(self._fresh)
+                self._fresh = _Notes()
+            if self._taken.by_cluster or self._taken.refusals or self._taken.used_tokens:
+                with self._database.transaction() as session:
+                    self._taken.apply(session)
+                self._taken = _Notes()
 
     def _note(self, cluster: str, node: str, kind: str, change: _Change) -> None:
         with self._lock:
-            by_kind = self._changes.setdefault(cluster, {}).setdefault(node, {})
-            by_kind.pop(kind, None)  # The changes are applied in the order in which they came.
-            by_kind[kind] = change
+            self._fresh.note(cluster, node, kind, change)
 
 
 def _on_listed_nodes(

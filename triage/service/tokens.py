@@ -38,7 +38,11 @@ class TokenRegister:
     def issue(self, caller: Caller, expires_at: int | None = None) -> str:
         """Return a token for the caller. Asking again gives the same one, unless it is revoked."""
         with self._database.transaction() as session:
-            rows = [row for row in self._rows_of(session, caller) if row.expires_at == expires_at]
+            rows = [
+                row
+                for row in self._rows_of(session, caller)
+                if row.expires_at == expires_at and self._is_of_this_secret(row)
+            ]
             usable = [row.serial for row in rows if row.revoked_at is None]
             if usable:
                 serial = usable[0]
@@ -118,17 +122,16 @@ class TokenRegister:
         return info.model_copy(update={"status": self._status(row)})
 
     def _status(self, row: TokenRow) -> str:
-        secret_was_replaced = self._signed_now(row).id != row.id
-        if row.revoked_at is not None or secret_was_replaced:
+        if row.revoked_at is not None or not self._is_of_this_secret(row):
             return "revoked"
         if row.expires_at is not None and row.expires_at <= self._clock.now():
             return "expired"
         return "valid"
 
-    def _signed_now(self, row: TokenRow) -> Token:
+    def _is_of_this_secret(self, row: TokenRow) -> bool:
         caller = Caller(row.role, row.cluster, row.name)
         expires_at = None if row.expires_at is None else int(row.expires_at)
-        return self._credentials.sign(caller, row.serial, expires_at)
+        return self._credentials.sign(caller, row.serial, expires_at).id == row.id
 
 
 def row_for(session: Session, token: Token) -> TokenRow:

@@ -168,3 +168,19 @@ def test_with_no_exit_code_a_crash_in_the_log_gets_the_gpus_checked(
     (job_folder.begin(node, JOB) / "logs").write_text(f"0 {tmp_path}/out\n")
     job_folder.end(node, JOB, failed)
     assert [check.name for check in reports(node)[0].host.checks] == names
+
+
+def test_a_job_with_no_prolog_is_not_given_an_earlier_boots_fault(node, monkeypatch):
+    job_folder.end(node, JOB)
+    append(node.kernel_log, XID_79)
+    monkeypatch.setattr(kmsg, "boot_id", lambda: "after the repair")
+    record = job_folder.end(node, JOB, started_at=lambda: time.time() - 60)
+    assert record.kernel == () and "nor an earlier job's end" in record.kernel_problem
+
+
+def test_a_folder_whose_record_is_damaged_is_removed(node):
+    job_folder.begin(node, JOB)
+    job_folder.end(node, JOB)
+    [folder] = job_folder.ended_folders(node)
+    (folder / job_folder.RECORD).write_text('{"job": [')
+    assert (reports(node), job_folder.ended_folders(node)) == ([], [])

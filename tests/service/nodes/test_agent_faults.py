@@ -22,7 +22,7 @@ from triage.util.errors import TriageError
 
 @pytest.fixture
 def database_url_file():
-    """SQLite alone. test_coverage.py puts the agent's faults through PostgreSQL too."""
+    """SQLite alone. test_kernel_faults.py puts the agent's faults through PostgreSQL too."""
 
 
 def xid(number, detail="pid=7, trouble"):
@@ -192,12 +192,20 @@ def test_a_files_unread_fault_from_before_a_reboot_is_only_proposed(file_node):
     assert file_node.entry()[::2] == ("proposed", "the host has rebooted since")
 
 
+def test_a_flood_of_an_earlier_boots_faults_does_not_hide_this_boots(file_node):
+    file_node.write(*(xid(119, f"pid={pid}") for pid in range(100)))
+    file_node.reboot()
+    file_node.write("Linux version 6.8.0", xid(79))
+    file_node.start_agent()
+    assert file_node.entry() == DRAINED
+
+
 def test_a_fault_from_the_hours_that_the_agent_was_down_is_only_proposed(file_node, later):
     file_node.write(xid(79))
     later(2 * 3600, everywhere=True)
     os.utime(file_node.log, (time.time(), time.time()))
     file_node.start_agent()
-    note = "it may be 2.0 hours old, as the agent was not running"
+    note = "it may be 2.0 hours old"
     assert file_node.entry()[::2] == ("proposed", note)
 
 

@@ -3,12 +3,10 @@
 from importlib.metadata import version
 
 import pytest
+from sqlalchemy.exc import OperationalError
 
 from tests.support.command import SAMPLES
-from triage.client import Client
-from triage.model.facts.host import KernelEvent
-from triage.model.node_health import Heartbeat, KernelFaults, NodeCoverage
-from triage.model.node_report import HostFacts
+from triage.model.node_health import NodeCoverage
 from triage.model.scheduler import NodeState
 from triage.node import heartbeat
 from triage.reports.coverage import coverage_checks, coverage_table
@@ -149,6 +147,8 @@ def test_a_node_that_went_down_under_its_job_raises_no_alarm(site, jobs, later):
     site.cluster.upload("n1", "n2", "n4")
     list_nodes(site, n3={"in_service": False})
     later(1000)
+    assert alarms(site) == []
+    list_nodes(site)
     assert (alarms(site), shown(site)["n3"].status) == ([], "never heard")
 
 
@@ -174,37 +174,36 @@ def test_the_services_own_outage_raises_no_alarm(site, later):
     assert len(alarms(site)) == 1
 
 
-def test_an_agents_fault_drains_once_and_only_its_own_node(site):
-    site.settle()
-    host = HostFacts(boot_id="b", kernel=[KernelEvent("Xid 79", True, "NVRM: Xid 79", 1)])
-    client = Client(site.cluster.nodes["n1"], "node")
-    with pytest.raises(TriageError, match="the token of n1 cannot report on n2"):
-        client.post("/kernel-faults", KernelFaults(node="n2", host=host), bool)
-    for _ in range(2):
-        client.post("/kernel-faults", KernelFaults(node="n1", host=host), bool)
-    site.settle()
-    assert (site.states(), len(site.history("n1").signs)) == ({"n1": "drained"}, 1)
-    assert shown(site)["n2"].detail == "its token is refused: the token of n1 cannot report on n2"
+def test_the_databases_outage_raises_no_alarm(site, later, monkeypatch):
+    def fail():
+        raise OperationalError("", {}, Exception("the database is down"))
 
-
-@pytest.mark.parametrize(
-    ("uptime_s", "state", "note"),
-    [
-        (9000, "drained", ""),
-        (60, "proposed", "it was rebooted while out of service, and may have been repaired"),
-    ],
-)
-def test_a_fault_during_an_admins_own_repair_is_spent_by_a_reboot(
-    site, later, uptime_s, state, note
-):
-    site.scheduler.drain("n1", "swapping a GPU")
-    host = HostFacts(boot_id="b", kernel=[KernelEvent("Xid 79", True, "NVRM: Xid 79", 1)])
-    client = Client(site.cluster.nodes["n1"], "node")
-    client.post("/kernel-faults", KernelFaults(node="n1", host=host), bool)
-    site.settle()
-    later(1800)
-    client.post("/heartbeats", Heartbeat(node="n1", version="1", uptime_s=uptime_s), bool)
+    beat(site, *HOSTS)
+    list_nodes(site, n1={"has_jobs": True})
     site.context.sightings.store()
-    site.scheduler.release("n1")
+    later(1000)
+    beat(site, *HOSTS)
+    with monkeypatch.context() as outage, pytest.raises(OperationalError):
+        outage.setattr(site.context.database, "transaction", fail)
+        site.context.sightings.store()
+    assert (alarms(site), statuses(site)) == ([], ["ok"] * 4)
+
+
+def test_a_node_that_is_woken_for_a_job_has_time_for_its_first_heartbeat(site, later):
+    beat(site, *HOSTS)
+    later(86400)
+    list_nodes(site, n1={"has_jobs": True}, n2={"has_jobs": True})
+    assert alarms(site) == []
+    later(86400 + 61)
+    beat(site, "n1")
+    assert alarms(site) == [["n2: it runs jobs, and its agent has stopped reporting"]]
+
+
+def test_heartbeats_do_not_hide_reports_that_never_get_through(site, jobs, later):
+    site.cluster.run_job("1", "job", jobs["healthy"])
+    site.cluster.upload("n1", "n2", "n4")
     site.settle()
-    assert [(entry.state, entry.note) for entry in site.quarantines()] == [(state, note)]
+    later(200)
+    beat(site, "n3", interval_s=None)
+    beat(site, "n3")
+    assert alarms(site) == [["n3: it sent no report on job 1"]]

@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.command import refusal, triage
 from triage.node.connection import connect
-from triage.service.credentials import Caller
+from triage.service.credentials import Caller, Credentials
+from triage.service.tokens import TokenRegister
 from triage.util.errors import TriageError
 
 
@@ -70,6 +71,16 @@ def test_a_token_expires_and_its_expiry_cannot_be_changed(site, token, later):
         assert answer(site, forged) == "a valid token is needed"
 
 
+def test_a_revoked_token_is_not_issued_again_after_the_secret_was_replaced(site):
+    caller, service = Caller("admin", "default", "alice"), site.context.settings.service
+    site.context.tokens.issue(caller)
+    (service.data_dir / "secret").unlink()
+    register = TokenRegister(Credentials(service), site.context.database, site.clock)
+    register.revoke(register.issue(caller))
+    register.refresh()
+    assert register.check(register.issue(caller)).caller == caller
+
+
 def test_revoking_an_admins_token_signs_that_admin_out(site):
     text = site.context.tokens.issue(Caller("admin", "default", "alice"))
 
@@ -116,6 +127,7 @@ def test_the_secret_alone_signs_what_the_first_release_did(secret_alone):
         done = triage("token", *order, env=secret_alone)
         assert (done.returncode, done.stdout) == (0, released)
         assert done.stderr.startswith("The token will be listed once it is used")
+    assert "absent" in refusal("token", "admin", "--expires-in", "1d", env=secret_alone)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from triage.service.context import Context
 from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
 from triage.settings.schema import SlackSettings
+from triage.util.errors import TriageError
 
 STALL = SAMPLES / "stuck-loader"
 
@@ -221,6 +222,19 @@ def test_without_the_scopes_for_addresses_the_fallback_channel_is_told(site):
     site.slack_settings = site.slack_settings.model_copy(update={"fallback_channel": "C-FALLBACK"})
     site.run("1", STALL, notify="user2@example.org")
     assert [message["channel"] for message in site.slack.messages] == ["C-FALLBACK"]
+
+
+def test_what_the_admins_channel_refuses_goes_to_the_fallback_but_its_test_fails(site):
+    channels = {"admin_channel": "C-ARCHIVED", "fallback_channel": "C-FALLBACK"}
+    site.slack_settings = site.slack_settings.model_copy(update=channels)
+    site.context.settings.slack = site.slack_settings
+    site.alert("n1")
+    site.settle()
+    with pytest.raises(TriageError, match="channel_not_found"):
+        site.admin.post("/slack-test", {}, str)
+    assert [(m["channel"], m["text"][:17]) for m in site.slack.messages] == [
+        ("C-FALLBACK", "n1 is quarantined")
+    ]
 
 
 def test_a_message_waits_three_days_for_a_revoked_token_and_then_for_the_admin(site, later):

@@ -4,6 +4,7 @@ On Slurm, `nccl-triage flush` runs this after every Epilog. On Kubernetes, the a
 """
 
 import fcntl
+import json
 import logging
 import os
 import pwd
@@ -105,7 +106,11 @@ def _collect(
     checks: Sequence[str],
 ) -> None:
     """Spool one folder's report, its raw dumps, and a request for its verdict."""
-    record = JobRecord.load(folder)
+    try:
+        record = JobRecord.load(folder)
+    except json.JSONDecodeError:
+        log.warning("the record in %s is damaged, so its job is not reported", folder)
+        return
     if not record.ended_at:  # The disk was too full even to complete the record.
         why = "it could not be stored, as the node's disk was full"
         record = record._replace(ended_at=time.time(), disk_was_full=True, kernel_problem=why)

@@ -72,16 +72,16 @@ def flapped_together(context: Context, session: Session, cluster: str, event: Ho
     _add_to_alarm(context, session, cluster, "Links flapped on many hosts together", advice, item)
 
 
-def node_is_silent(context: Context, session: Session, cluster: str, node: str, why: str) -> None:
+def nodes_are_silent(context: Context, session: Session, cluster: str, items: list[str]) -> None:
     title = "Nodes run jobs and do not report"
     advice = "A fault on them would go unseen. `nccl-triage nodes` says more."
-    _add_to_alarm(context, session, cluster, title, advice, f"{node}: {why}")
+    _add_to_alarm(context, session, cluster, title, advice, *items)
 
 
 def _add_to_alarm(
-    context: Context, session: Session, cluster: str, title: str, advice: str, item: str
+    context: Context, session: Session, cluster: str, title: str, advice: str, *items: str
 ) -> None:
-    """Add a host or a job to the last hour's alarm with this title, or start a new alarm."""
+    """Add hosts or jobs to the last hour's alarm with this title, or start a new alarm."""
     now = context.clock.now()
     alike = select(AlarmRow).filter_by(cluster=cluster, title=title)
     row = session.scalar(alike.where(AlarmRow.raised_at > now - GATHERS_S))
@@ -91,7 +91,7 @@ def _add_to_alarm(
         )
         session.add(row)
         session.flush()
-    row.items = [*row.items, item][:_ITEMS_KEPT]
-    row.total += 1
+    row.items = [*row.items, *items][:_ITEMS_KEPT]
+    row.total += len(items)
     message = alarm_message(title, cluster, row.items, row.total, advice, context.review_url())
     outbox.put(session, now, f"alarm {row.id}", message)

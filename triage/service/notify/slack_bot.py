@@ -81,7 +81,11 @@ class SlackBot:
         """List where to post, best first: the thread, whom the job named, its user, a fallback."""
         settings = self.settings
         if to.user is None:
-            return [_Destination(settings.admin_channel, False)] if settings.admin_channel else []
+            channels = [
+                settings.admin_channel,
+                settings.admin_channel and settings.fallback_channel,
+            ]
+            return [_Destination(channel, private=False) for channel in channels if channel]
         own = self._address_of(to.user)
         named = to.notify
         if named and "@" not in named and not _SLACK_ID.fullmatch(named):

@@ -17,10 +17,10 @@ from triage.policy import guards, host_events, rules
 from triage.service.context import Context
 from triage.service.notify import alarms
 from triage.service.quarantine import entries, policy_inputs
-from triage.service.quarantine.states import transition
+from triage.service.quarantine.states import HOLDING, transition
 from triage.service.store.tables import AttemptRow, HostEventRow, QuarantineRow
 
-_TOO_SOON_FOR_A_REPAIR_S = 120
+TOO_SOON_FOR_A_REPAIR_S = 120
 
 
 def on_service_clock(context: Context, attempt: Attempt, age_s: float = 0) -> AttemptRef:
@@ -94,7 +94,7 @@ def decide_faults_since_resume(context: Context, session: Session, row: Quaranti
         HostEventRow.host == row.host,
         HostEventRow.kind == "fault",
         HostEventRow.started_at > row.released_at,
-        HostEventRow.seen_at > context.clock.now() - _TOO_SOON_FOR_A_REPAIR_S,
+        HostEventRow.ended_at > context.clock.now() - TOO_SOON_FOR_A_REPAIR_S,
     )
     if faults:
         decide_on_faults(context, session, row.cluster, faults)
@@ -197,11 +197,19 @@ def decide_on_faults(
 ) -> None:
     """Decide on one host's new faults, which are already stored."""
     policy = context.settings.policy
+    burst_began_at = faults[0].seen_at - policy.burst_s
+    # A host that was drained long ago may log its fault until it is repaired. That is no news.
+    held_before = select(QuarantineRow.host).where(
+        QuarantineRow.cluster == cluster,
+        QuarantineRow.state.in_(HOLDING),
+        QuarantineRow.created_at < burst_began_at,
+    )
     hosts_with_same_fault = select(func.count(distinct(HostEventRow.host))).where(
         HostEventRow.cluster == cluster,
         HostEventRow.kind == "fault",
         HostEventRow.code.in_({fault.code for fault in faults}),
-        HostEventRow.seen_at >= faults[0].seen_at - policy.burst_s,
+        HostEventRow.seen_at >= burst_began_at,
+        HostEventRow.host.not_in(held_before),
     )
     state = policy_inputs.cluster_state(context, session, cluster, faults[0].host)
     state = state._replace(hosts_alike=session.scalar(hosts_with_same_fault) or 1)

@@ -28,6 +28,7 @@ def decide(context: Context, session: Session, cluster: str, found: KernelFaults
         context, session, cluster, found.node, found.host, window, found.rebooted
     )
     undated = guards.undated_for_too_long(found.max_age_s)
+    undated = undated or _before_an_unseen_resume(context, session, cluster, found)
     faults = [
         event._replace(stale=event.stale or undated) for event in events if event.kind == "fault"
     ]
@@ -59,23 +60,50 @@ def adopt(session: Session, attempt: AttemptRow, node: str, facts: HostFacts) ->
         entry.incident_id = attempt.id
 
 
-def predate_a_reboot(session: Session, entry: QuarantineRow) -> bool:
-    """Return whether an entry rests only on faults outside any job, and from an earlier boot.
+def sign_of_repair(context: Context, session: Session, entry: QuarantineRow) -> str:
+    """Say why the faults of an entry that waited behind another's drain may be spent, if they may.
 
-    A node that someone has drained to work on logs such faults until it is repaired.
+    A node that someone has drained to work on logs faults until it is repaired. So faults from
+    outside any job count only while they are recent, and the node has not rebooted.
     """
-    node = session.get(NodeRow, (entry.cluster, entry.host))
-    if entry.rule != "hardware_evidence" or node is None or node.booted_at is None:
-        return False
     faults = policy_inputs.events(
         session,
         entry.cluster,
         HostEventRow.host == entry.host,
         HostEventRow.kind == "fault",
         HostEventRow.seen_at >= entry.created_at,
+        HostEventRow.stale == "",
     )
-    booted_at = node.booted_at
-    return all(not fault.attempt.job_id and fault.seen_at < booted_at for fault in faults)
+    if (
+        entry.rule != "hardware_evidence"
+        or not faults
+        or any(fault.attempt.job_id for fault in faults)
+    ):
+        return ""
+    now = context.clock.now()
+    logged_at = max(fault.attempt.ended_at for fault in faults)
+    node = session.get(NodeRow, (entry.cluster, entry.host))
+    if node and logged_at < (node.booted_at or 0):
+        return "it was rebooted while out of service"
+    if node and (node.agent_overdue_at or now) < now:  # It may only just have come up.
+        return "it was down while out of service"
+    if now - logged_at > guards.STALE_AFTER_S:
+        return "it has logged no fault for over an hour"
+    return ""
+
+
+def _before_an_unseen_resume(
+    context: Context, session: Session, cluster: str, found: KernelFaults
+) -> str:
+    """Say if the faults may predate a resume that was noticed late, as after our own outage."""
+    closed = select(func.max(QuarantineRow.changed_at)).filter_by(
+        cluster=cluster, host=found.node, state="released"
+    )
+    closed_at = session.scalar(closed.where(QuarantineRow.released_at.is_not(None))) or 0
+    is_old = found.min_age_s > apply_policy.TOO_SOON_FOR_A_REPAIR_S
+    if is_old and closed_at > context.clock.now() - found.min_age_s:
+        return "it may be from before the host was released"
+    return ""
 
 
 def _without_flood(
@@ -86,6 +114,7 @@ def _without_flood(
         HostEventRow.host == host,
         HostEventRow.kind == "fault",
         HostEventRow.seen_at > now - 3600,
+        HostEventRow.stale == "",
     )
     count, last_seen_at = session.execute(recent).one()
     entry = entries.open_row(session, cluster, host)

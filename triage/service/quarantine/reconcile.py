@@ -53,10 +53,11 @@ def follow_scheduler(
     now = context.clock.now()
     before = session.get(ClusterRow, cluster)
     last_heard_at = before.heard_at if before else 0
+    had_jobs = (before.with_jobs if before else None) or {}
     listing = ClusterRow(
         name=cluster,
         partitions={node.name: node.partitions for node in nodes},
-        with_jobs=[node.name for node in nodes if node.has_jobs],
+        with_jobs={node.name: had_jobs.get(node.name, now) for node in nodes if node.has_jobs},
         out_of_service=[node.name for node in nodes if not node.in_service],
         heard_at=now,
     )
@@ -134,9 +135,7 @@ def _sign_of_repair(context: Context, session: Session, row: QuarantineRow) -> s
     days = (context.clock.now() - row.changed_at) / DAY_S
     if days > context.settings.policy.strike_days:
         return f"it was out of service for {days:.0f} days"
-    if kernel_faults.predate_a_reboot(session, row):
-        return "it was rebooted while out of service"
-    return ""
+    return kernel_faults.sign_of_repair(context, session, row)
 
 
 def _call_off_if_held(context: Context, session: Session, row: QuarantineRow) -> None:

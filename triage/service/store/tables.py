@@ -98,7 +98,7 @@ class ClusterRow(Base):
 
     name: Mapped[str] = mapped_column(primary_key=True)
     partitions: Mapped[dict[str, list[str]]] = mapped_column(JSON)  # By host, for every host.
-    with_jobs: Mapped[list[str] | None] = mapped_column(JSON)
+    with_jobs: Mapped[dict[str, float] | None] = mapped_column(JSON)  # And since when.
     out_of_service: Mapped[list[str] | None] = mapped_column(JSON)
     heard_at: Mapped[float]
 

@@ -138,8 +138,10 @@ def test_slack(caller: TokenHolder, context: ServiceContext) -> str:
     message = alarm_message(
         "nccl-triage can post here", "default", [], 0, advice, context.review_url()
     )
+    # The fallback channel would hide that the admins' own does not work.
+    settings = context.settings.slack.model_copy(update={"fallback_channel": None})
     try:
-        slack_for(context.settings.slack, context.clock).post(outbox.ADMINS, message, None)
+        slack_for(settings, context.clock).post(outbox.ADMINS, message, None)
     except (outbox.TryLater, outbox.Undeliverable, TriageError) as error:
         raise HTTPException(409, str(error)) from error
     return "a message was posted to the admins"
