@@ -9,6 +9,10 @@ SKIP = "nccl-triage/skip"  # With "true" on a pod, it is neither changed nor wat
 OWNER = "nccl-triage/owner"
 PARTITION = "nccl-triage/partition"
 PHASE = "nccl-triage/phase"
+# With "true" or "false", these annotations on a pod override what the webhook would choose.
+OLD_TORCH = "nccl-triage/old-torch"
+DUMP_PIPE = "nccl-triage/dump-pipe"
+PATCH_SSHD = "nccl-triage/patch-sshd"
 
 GROUP = "nccl-triage.internal/v1"
 # The volume that the webhook adds to a pod, in which its ranks write their dumps.

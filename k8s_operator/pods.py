@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from k8s_operator import names
+from k8s_operator import names, sshd
 from k8s_operator.kube.client import Api, Json
 from k8s_operator.kube.informer import Informer
 from k8s_operator.workloads import JobMember, controller_of, member_of
@@ -49,6 +49,7 @@ class Pod(NamedTuple):
     has_job_label: bool = False  # With our own label, it is watched in any namespace.
     notify: str = ""
     owner: Json | None = None
+    behind_sshd: tuple[str, ...] = ()  # The containers whose sshd keeps our variables from ranks.
 
     @property
     def job_id(self) -> str:
@@ -99,6 +100,7 @@ def read_pod(pod: Json) -> Pod | None:
         has_job_label=names.JOB in (metadata.get("labels") or {}),
         notify=(metadata.get("annotations") or {}).get(names.OWNER, ""),
         owner=controller_of(pod),
+        behind_sshd=tuple(c["name"] for c in pod["spec"]["containers"] if sshd.is_command_of(c)),
     )
 
 

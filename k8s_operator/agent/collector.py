@@ -35,6 +35,7 @@ class Part(BaseModel):
     out_of_memory: bool
     problems: dict[str, str]
     had_dump_folder: bool = False
+    is_launcher: bool = False
 
 
 class Parts(BaseModel):
@@ -108,7 +109,7 @@ def _placed(line: LogLine, part: Part | None, node: str, nodes: dict[str, str]) 
     """
     if part is None:
         return line
-    if part.runs_ranks:
+    if part.runs_ranks and not part.is_launcher:
         return replace(line, host=node, pod=part.pod)
     pod = (line.host or "").partition(".")[0]  # A launcher's log holds other pods' lines.
     return replace(line, host=nodes.get(pod), pod=pod if pod in nodes else None)

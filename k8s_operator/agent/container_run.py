@@ -20,6 +20,7 @@ from k8s_operator import names
 from k8s_operator.agent.cri_log import CriLog
 from k8s_operator.job_attempt import JobAttempt
 from k8s_operator.pods import ContainerRun, Pod
+from k8s_operator.workloads import RAY_CLUSTER
 from triage.model.facts.gap import MIDDLE_NOT_READ
 from triage.model.facts.host import KernelEvent
 from triage.node import dump_dir
@@ -56,7 +57,7 @@ class RunState(BaseModel, populate_by_name=True):
     kernel_log_position: LogPosition | None = Field(None, alias="mark")
     kernel_problem: str = ""
     kernel: list[KernelEvent] = []
-    faults_reported: int = Field(0, alias="faults_told")
+    faults_reported: int = Field(0, alias="faults_told")  # Only release 0.1 used this.
 
     # How far the run's files have been read.
     offsets: dict[str, int] = {}  # In each of its log files, by inode.
@@ -65,6 +66,7 @@ class RunState(BaseModel, populate_by_name=True):
     had_dump_folder: bool = False  # The webhook gave its pod one. It may have been down.
     # When its log first showed a timeout or a lost peer that no report has held yet.
     first_timeout_at: float | None = Field(None, alias="troubled_at")
+    asked_to_dump_at: float = 0
     ended_at: float | None = None  # When this node saw that the run had ended.
     closed: bool = False  # It has ended, and all of its files have been read.
 
@@ -144,6 +146,7 @@ class RunEvidence:
             _, dumped_ns = self.state.copied.get(f"{container}_rank_{rank}", (0, 0))
             if dumped_ns < recent_ns:
                 dump_dir.ask_for_dump(pipe)
+                self.state.asked_to_dump_at = time.time()
 
     def close(self, prefilter: LineFilter) -> None:
         """Finish an ended run, unless part of its log is still unread."""
@@ -159,7 +162,6 @@ class RunEvidence:
         if state.attempt:  # The run has outlived an earlier attempt, whose evidence is used up.
             self.discard_reported()
             state.kernel = []
-            state.faults_reported = 0
             state.problems = {}
         state.attempt = attempt
         state.claimed_at = time.time()
@@ -200,8 +202,20 @@ class RunEvidence:
             limit = min(MAX_DUMP_BYTES, MAX_BYTES - kept_bytes, room)
             dump_dir.copy(path, self._new / name, limit)
             state.problems.pop(name, None)
+            self._note_new_dump()
         except (TriageError, OSError) as error:
             state.problems[name] = printable(getattr(error, "strerror", None) or str(error), 200)
+
+    def _note_new_dump(self) -> None:
+        """On Ray, take a dump that we did not ask for as the sign of a timeout.
+
+        Ray keeps its actors' output out of the pod's log, and the pod outlives them.
+        """
+        state = self.state
+        was_asked_for = time.time() - state.asked_to_dump_at < _JUST_DUMPED_S
+        is_on_ray = state.pod.member.kind == RAY_CLUSTER
+        if is_on_ray and not was_asked_for and state.first_timeout_at is None:
+            state.first_timeout_at = time.time()
 
     def _keep_lines(self, block: bytes, prefilter: LineFilter) -> None:
         text = as_plain_text(block.decode(errors="replace"))

@@ -10,10 +10,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from k8s_operator import names
 from k8s_operator.agent.collector import NOBODY, Part, Parts
 from k8s_operator.agent.container_run import RunEvidence, RunState
 from k8s_operator.job_attempt import ADOPTED_AFTER_S, JobAttempt
-from triage.model.node_report import Attempt, FaultAlert, HostFacts
+from triage.model.node_report import Attempt
 from triage.node.job_folder import JobIdentity, JobRecord
 
 # How long a report waits for the job's other containers to end, and to write their dumps.
@@ -23,6 +24,10 @@ STILL_ALIVE_S = 90
 # A timeout that no attempt has claimed after this long is reported without the operator.
 NO_OPERATOR_S = 900
 _OUTLIVED_CANCEL_S = 300
+_BEHIND_SSHD = (
+    "sshd starts the ranks without Flight Recorder's variables; "
+    f'give the pod the annotation {names.PATCH_SSHD}: "true"'
+)
 
 
 def claim(runs: dict[str, RunEvidence], attempts: Iterable[JobAttempt]) -> None:
@@ -37,7 +42,7 @@ def claim(runs: dict[str, RunEvidence], attempts: Iterable[JobAttempt]) -> None:
             if not _may_join(state, attempt):
                 continue
             # Only a launcher needs to know every pod, since its log holds the others' lines.
-            places = here if state.pod.member.runs_ranks else members
+            places = members if state.pod.member.relays_logs else here
             run.join(attempt.model_copy(update={"runs": places, "survivors": {}, "succeeded": []}))
             if not attempt.cancelled and state.ended_at is None:
                 run.ask_for_dumps()
@@ -45,9 +50,14 @@ def claim(runs: dict[str, RunEvidence], attempts: Iterable[JobAttempt]) -> None:
 
 
 def wants_alarm(state: RunState, now: float) -> bool:
-    """Return whether a running container shows a timeout that no ended attempt accounts for."""
-    if state.first_timeout_at is None or state.ended_at is not None:
+    """Return whether a container shows a timeout that no ended attempt accounts for."""
+    if state.first_timeout_at is None:
         return False
+    if state.ended_at is not None:
+        # A failure ends the attempt by itself. But a launcher may exit with 0 after its job has
+        # failed, and leave its workers running.
+        has_succeeded = state.run.ended_at is not None and not state.run.failed
+        return state.pod.member.is_launcher and has_succeeded and state.attempt is None
     if state.attempt is None:
         return True
     is_long_after_attempt = state.first_timeout_at - state.claimed_at > ADOPTED_AFTER_S
@@ -69,14 +79,6 @@ def due(runs: Iterable[RunEvidence], now: float) -> Iterator[tuple[Attempt, list
                 yield _keyless_attempt(states, now), together
         elif _is_report_due(states, now):
             yield attempt.attempt(), together
-
-
-def fault_alert(state: RunState) -> FaultAlert:
-    """Describe the kernel's faults during a run, without waiting for the run's report."""
-    now = time.time()
-    attempt = _keyless_attempt([state], now).model_copy(update={"ended_at": now})
-    host = HostFacts(boot_id=state.boot_id, kernel=state.kernel)
-    return FaultAlert(node=state.pod.node, attempt=attempt, host=host, running=True)
 
 
 def set_aside(state_dir: Path, attempt: Attempt, runs: Sequence[RunEvidence]) -> None:
@@ -149,12 +151,21 @@ def _parts(states: Sequence[RunState]) -> Parts:
                 container=state.run.container,
                 runs_ranks=state.pod.member.runs_ranks,
                 out_of_memory=state.run.out_of_memory,
-                problems=state.problems,
+                problems=_problems(state),
                 had_dump_folder=state.had_dump_folder,
+                is_launcher=state.pod.member.is_launcher,
             )
             for state in states
         ],
     )
+
+
+def _problems(state: RunState) -> dict[str, str]:
+    """Return what is missing from the run's evidence, each with the reason."""
+    container = state.run.container
+    if container in state.pod.behind_sshd and not state.copied:
+        return state.problems | {f"{container}_rank_*": _BEHIND_SSHD}
+    return state.problems
 
 
 def _outlived_cancel(state: RunState) -> bool:

@@ -46,7 +46,10 @@ class RunTracker:
         listed = {pod.run_id(run): (pod, run) for pod in pods for run in pod.runs}
         for run_id, (pod, run) in listed.items():
             if run_id in self.by_id:
-                self.by_id[run_id].state.run = run
+                state = self.by_id[run_id].state
+                state.run = run
+                # An earlier release may have counted the pod to another job.
+                state.pod = state.pod._replace(member=pod.member)
             elif run.ended_at is None or now - run.ended_at < OLD_RUN_S:
                 self.by_id[run_id] = self._begin(run_id, pod, run)
         for run_id, evidence in list(self.by_id.items()):

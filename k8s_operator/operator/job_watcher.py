@@ -50,6 +50,7 @@ class JobWatcher:
         self._unsaved: dict[str, JobAttempt] = {}
         self._seen_running: set[str] = set()  # The attempts that were running at the last look.
         self._alarm_seen_at: dict[str, float] = {}  # By job, on this process's own clock.
+        self._follow_moved_pods()
 
     def follow(self) -> None:
         """Bring every job's attempts up to date, and save those that changed."""
@@ -83,6 +84,25 @@ class JobWatcher:
                 patch = {"spec": {"announced": True}}
                 self._api.try_call("PATCH", f"{self._path}/{attempt.name}", patch)
                 attempt.announced = True
+
+    def _follow_moved_pods(self) -> None:
+        """Deal with the stored attempts whose pods an earlier release counted to another job.
+
+        Left alone, a running one would end as if its pods had been deleted. It holds no evidence,
+        so it is dropped, and `follow` begins it anew. An ended one moves with its pods, since it
+        says which of their runs are spent.
+        """
+        group_of = {pod.run_id(run): pod.group for pod in self._pods.values() for run in pod.runs}
+        for name, attempt in list(self.known.items()):
+            groups = {group_of[run_id] for run_id in attempt.members if run_id in group_of}
+            if not groups or attempt.group in groups:
+                continue
+            if attempt.phase == "running":
+                self._api.try_call("DELETE", f"{self._path}/{name}")
+                del self.known[name]
+            else:
+                attempt.group = min(groups)
+                self._unsaved[name] = attempt
 
     def _follow_job(
         self, known: list[JobAttempt], pods: list[Pod], alarm: JobAttempt | None, now: float

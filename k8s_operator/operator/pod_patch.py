@@ -1,61 +1,95 @@
-"""Build the JSON patch with which the webhook sets a pod up for Flight Recorder. No I/O here.
+"""Build the JSON patch with which the webhook sets a pod up for Flight Recorder.
 
 A patch that does not apply, or that makes the pod invalid, fails the pod's creation whatever the
 webhook's failure policy says. So lists are written whole, and a pod that already uses a name of
 ours is left alone.
 """
 
-from k8s_operator import names
+from pathlib import Path
+from typing import NamedTuple
+
+from k8s_operator import names, sshd
 from k8s_operator.kube.client import Json
-from k8s_operator.workloads import member_of
-from triage.model import flight_recorder
+from k8s_operator.operator.pod_env import HOST_MOUNT, POD_UID, PYTHON_MOUNT, Choices, env_for
+from k8s_operator.workloads import may_hold_several_worlds, member_of
+from triage.node import capture
+from triage.settings.schema import Settings
 
 _HOST_VOLUME = f"{names.DUMP_VOLUME}-host"
-_HOST_MOUNT = f"{names.DUMP_MOUNT}-host"
 _PYTHON_VOLUME = f"{names.DUMP_VOLUME}-python"
-_PYTHON_MOUNT = f"{names.DUMP_MOUNT}-python"
-_MODULE_ANNOTATION = "nccl-triage/capture-module"
-# A pod's annotations may take 256 KiB in all. With more than this, the module would not fit.
+# A pod's annotations may take 256 KiB in all. With more than this, the modules would not fit.
 _MOST_OWN_ANNOTATION_BYTES = 200 << 10
-# Python finds the first of these through PYTHONPATH, and the others through PYTHONUSERBASE.
-_MODULE_PATHS = [
-    "sitecustomize.py",
-    *(f"lib/python3.{minor}/site-packages/usercustomize.py" for minor in range(9, 17)),
+
+
+class _Module(NamedTuple):
+    """A Python file that is brought into a pod.
+
+    An annotation is the one way to do that with no image and no other object.
+    """
+
+    annotation: str
+    text: str
+    paths: list[str]  # Where it appears in its volume.
+
+
+def _in_user_base(versions: list[str]) -> list[str]:
+    return [f"lib/python{version}/site-packages/usercustomize.py" for version in versions]
+
+
+_SUPPORTED = [f"3.{minor}" for minor in range(9, 17)]
+_FREE_THREADED = [f"3.{minor}t" for minor in range(13, 17)]
+# Python finds `sitecustomize` through PYTHONPATH, and `usercustomize` through PYTHONUSERBASE.
+_MODULES = [
+    _Module(
+        "nccl-triage/capture-module",
+        Path(capture.SOURCE).read_text(),
+        ["sitecustomize.py", *_in_user_base(_SUPPORTED + _FREE_THREADED)],
+    ),
+    _Module(
+        "nccl-triage/old-python-module",
+        Path(__file__).with_name("old_python.py").read_text(),
+        _in_user_base(["2.7", "3.5", "3.6", "3.7", "3.8"]),
+    ),
 ]
-_POD_UID = "NCCL_TRIAGE_POD_UID"
 
 
-def patch_for(pod: Json, host_path: str | None, capture_module: str = "") -> list[Json]:
+def patch_for(pod: Json, settings: Settings, may_use_host: bool = False) -> list[Json]:
     """Return the patch, which is empty for a pod that is to be left alone.
 
-    With a `host_path`, dumps go to a folder under it, which outlives the pod. With the text of the
-    `capture_module`, the pod's containers load that too.
+    With `may_use_host`, dumps go to a folder on the node, which outlives the pod.
     """
     if not _can_be_patched(pod):
         return []
     spec = pod["spec"]
     annotations = pod["metadata"].get("annotations") or {}
-    annotation_bytes = sum(len(f"{key}{text}".encode()) for key, text in annotations.items())
-    with_capture = bool(capture_module) and annotation_bytes <= _MOST_OWN_ANNOTATION_BYTES
-    volumes = [*(spec.get("volumes") or []), {"name": names.DUMP_VOLUME, "emptyDir": {}}]
+    choices = _choices(pod, annotations, settings, may_use_host)
     patch = []
-    if host_path:
-        source = {"path": host_path, "type": "DirectoryOrCreate"}
-        volumes.append({"name": _HOST_VOLUME, "hostPath": source})
-    if with_capture:
-        # An annotation is the one way to bring in a file that needs no image and no other object.
-        field = {"fieldPath": f"metadata.annotations['{_MODULE_ANNOTATION}']"}
-        items = [{"path": path, "fieldRef": field} for path in _MODULE_PATHS]
-        volumes.append({"name": _PYTHON_VOLUME, "downwardAPI": {"items": items}})
-        with_module = annotations | {_MODULE_ANNOTATION: capture_module}
-        patch.append(_set("/metadata/annotations", with_module))
-    patch.append(_set("/spec/volumes", volumes))
+    if choices.capture:
+        modules = {module.annotation: module.text for module in _MODULES}
+        patch.append(_set("/metadata/annotations", annotations | modules))
+    patch.append(_set("/spec/volumes", _volumes(spec, choices, settings)))
     for index, container in enumerate(spec["containers"]):
-        env = _env(container, bool(host_path), with_capture)
-        mounts = _mounts(container, bool(host_path), with_capture)
-        patch.append(_set(f"/spec/containers/{index}/env", env))
-        patch.append(_set(f"/spec/containers/{index}/volumeMounts", mounts))
+        at = f"/spec/containers/{index}"
+        patch.append(_set(f"{at}/env", env_for(container, choices)))
+        patch.append(_set(f"{at}/volumeMounts", _mounts(container, choices)))
+        if choices.patch_sshd and sshd.is_command_of(container):
+            patch.append(_set(f"{at}/command", sshd.wrapped(container["command"])))
     return patch
+
+
+def _choices(pod: Json, annotations: Json, settings: Settings, may_use_host: bool) -> Choices:
+    def annotated(name: str, default: bool) -> bool:
+        return {"true": True, "false": False}.get(annotations.get(name, ""), default)
+
+    annotation_bytes = sum(len(f"{key}{text}".encode()) for key, text in annotations.items())
+    return Choices(
+        on_host=may_use_host,
+        capture=settings.capture_stacks and annotation_bytes <= _MOST_OWN_ANNOTATION_BYTES,
+        old_torch=annotated(names.OLD_TORCH, settings.old_torch),
+        # Two ranks with one number race to make the same pipe, and torch aborts the loser.
+        dump_pipe=annotated(names.DUMP_PIPE, not may_hold_several_worlds(pod)),
+        patch_sshd=annotated(names.PATCH_SSHD, settings.kubernetes.patch_sshd),
+    )
 
 
 def _set(path: str, value: object) -> Json:
@@ -82,42 +116,27 @@ def _is_in_our_way(mount_path: str) -> bool:
     return path in ("", "/run") or path.startswith(names.DUMP_MOUNT.removeprefix("/var"))
 
 
-def _mounts(container: Json, on_host: bool, with_capture: bool) -> list[Json]:
+def _volumes(spec: Json, choices: Choices, settings: Settings) -> list[Json]:
+    volumes = [*(spec.get("volumes") or []), {"name": names.DUMP_VOLUME, "emptyDir": {}}]
+    if choices.on_host:
+        source = {"path": str(settings.kubernetes.pod_spool_dir), "type": "DirectoryOrCreate"}
+        volumes.append({"name": _HOST_VOLUME, "hostPath": source})
+    if choices.capture:
+        items = [
+            {"path": path, "fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"}}
+            for annotation, _, paths in _MODULES
+            for path in paths
+        ]
+        volumes.append({"name": _PYTHON_VOLUME, "downwardAPI": {"items": items}})
+    return volumes
+
+
+def _mounts(container: Json, choices: Choices) -> list[Json]:
     mounts = list(container.get("volumeMounts") or [])
     mounts.append({"name": names.DUMP_VOLUME, "mountPath": names.DUMP_MOUNT})
-    if on_host:
-        own_folder = f"$({_POD_UID})"
-        mounts.append({"name": _HOST_VOLUME, "mountPath": _HOST_MOUNT, "subPathExpr": own_folder})
-    if with_capture:
-        mounts.append({"name": _PYTHON_VOLUME, "mountPath": _PYTHON_MOUNT, "readOnly": True})
+    if choices.on_host:
+        own_folder = f"$({POD_UID})"
+        mounts.append({"name": _HOST_VOLUME, "mountPath": HOST_MOUNT, "subPathExpr": own_folder})
+    if choices.capture:
+        mounts.append({"name": _PYTHON_VOLUME, "mountPath": PYTHON_MOUNT, "readOnly": True})
     return mounts
-
-
-def _env(container: Json, on_host: bool, with_capture: bool) -> list[Json]:
-    """Return the container's variables followed by ours. A value that it sets itself is kept."""
-    env = list(container.get("env") or [])
-    given = {variable["name"]: variable for variable in env}
-    name = container["name"]
-    dump_prefix = f"{_HOST_MOUNT if on_host else names.DUMP_MOUNT}/{name}_rank_"
-    defaults: dict[tuple[str, ...], str] = {
-        flight_recorder.BUFFER_SIZE: flight_recorder.DEFAULT_BUFFER_SIZE,
-        flight_recorder.DUMP_PREFIX: dump_prefix,
-        (flight_recorder.DUMP_ON_TIMEOUT,): "1",
-        # torch throws if it cannot make its pipe, and only an emptyDir is sure to be writable.
-        (flight_recorder.PIPE_PREFIX,): f"{names.DUMP_MOUNT}/{name}_pipe_",
-    }
-    for aliases, default in defaults.items():
-        chosen = next((given[alias] for alias in aliases if alias in given), {"value": default})
-        env += [chosen | {"name": alias} for alias in aliases if alias not in given]
-    if on_host and _POD_UID not in given:
-        env.append({"name": _POD_UID, "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}})
-    if with_capture:
-        env.append({"name": "NCCL_TRIAGE_CAPTURE_PREFIX", "value": dump_prefix})
-        # The image's own PYTHONPATH cannot be seen, so only one that the pod sets is changed.
-        python_path = given.get("PYTHONPATH")
-        if python_path and "valueFrom" not in python_path:
-            longer = ":".join(filter(None, (_PYTHON_MOUNT, python_path.get("value"))))
-            env = [each | {"value": longer} if each is python_path else each for each in env]
-        elif "PYTHONUSERBASE" not in given:
-            env.append({"name": "PYTHONUSERBASE", "value": _PYTHON_MOUNT})
-    return env

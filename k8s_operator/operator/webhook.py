@@ -3,7 +3,6 @@
 import base64
 import json
 import logging
-from pathlib import Path
 from typing import Annotated
 
 from fastapi import Body, FastAPI, HTTPException
@@ -12,7 +11,6 @@ from k8s_operator.kube.client import Api, Json
 from k8s_operator.operator.pod_patch import patch_for
 from k8s_operator.pods import WatchedPods
 from triage.client import Client
-from triage.node import capture
 from triage.settings.schema import Settings
 from triage.util.errors import TriageError
 
@@ -24,7 +22,6 @@ log = logging.getLogger(__name__)
 
 def create_app(api: Api, pods: WatchedPods, settings: Settings) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    module = Path(capture.SOURCE).read_text() if settings.capture_stacks else ""
 
     @app.get("/healthz")
     async def alive() -> bool:
@@ -39,9 +36,8 @@ def create_app(api: Api, pods: WatchedPods, settings: Settings) -> FastAPI:
             # Only this label shows that a hostPath volume is allowed. Without it, a default for the
             # whole cluster that we cannot see may forbid one.
             labels = pods.namespaces().get(request["namespace"], {}).get("labels", {})
-            allowed = labels.get("pod-security.kubernetes.io/enforce") == "privileged"
-            host_path = str(settings.kubernetes.pod_spool_dir) if allowed else None
-            if patch := patch_for(request["object"], host_path, module):
+            may_use_host = labels.get("pod-security.kubernetes.io/enforce") == "privileged"
+            if patch := patch_for(request["object"], settings, may_use_host):
                 encoded = base64.b64encode(json.dumps(patch).encode()).decode()
                 answer |= {"patchType": "JSONPatch", "patch": encoded}
         except Exception:

@@ -22,3 +22,20 @@ if [ ! -e $cache/base/ready ]; then
         $cache/base/usr/share/locale $cache/base/usr/share/man
     touch $cache/base/ready
 fi
+if [ ! -e $cache/mpi/ready ]; then
+    echo "Installing Open MPI and OpenSSH into $cache ..."
+    micromamba create --quiet --yes --prefix $cache/mpi --channel conda-forge openmpi=5 openssh \
+        >/dev/null
+    touch $cache/mpi/ready
+fi
+if [ ! -e $cache/prometheus/ready ]; then
+    # Installing the package would start a server, so it is only unpacked.
+    echo "Unpacking Prometheus into $cache ..."
+    rm -rf $cache/prometheus
+    mkdir $cache/prometheus
+    cd $cache/prometheus
+    apt-get update -qq
+    apt-get download -qq -o APT::Sandbox::User=root prometheus
+    dpkg-deb --extract prometheus_*.deb .
+    touch ready
+fi

@@ -17,11 +17,24 @@ def state(start, end=None, code=1):
     return {"terminated": {"startedAt": stamp(start), "finishedAt": stamp(end), "exitCode": code}}
 
 
-def raw(name, labels=None, owner=("batch/v1", "Job", "train"), namespace="team", **metadata):
+def raw(
+    name,
+    labels=None,
+    owner=("batch/v1", "Job", "train"),
+    namespace="team",
+    env=None,
+    command=None,
+    **metadata,
+):
     reference = dict(zip(("apiVersion", "kind", "name"), owner or (), strict=False))
     owners = (
         [reference | {"uid": f"uid-{owner[1]}-{owner[2]}", "controller": True}] if owner else []
     )
+    container = {"name": "main"}
+    if env:
+        container["env"] = [{"name": key, "value": value} for key, value in env.items()]
+    if command:
+        container["command"] = command
     return {
         "metadata": {
             "name": name,
@@ -31,7 +44,7 @@ def raw(name, labels=None, owner=("batch/v1", "Job", "train"), namespace="team",
             "ownerReferences": owners,
             **metadata,
         },
-        "spec": {"nodeName": f"node-{name}", "containers": [{"name": "main"}]},
+        "spec": {"nodeName": f"node-{name}", "containers": [container]},
     }
 
 
@@ -41,3 +54,9 @@ def pod(name, *states, deleting=False, **options):
     status = {"name": "main", "restartCount": len(states) - 1, "state": states[-1]}
     status["lastState"] = states[-2] if len(states) > 1 else {}
     return read_pod(found | {"status": {"containerStatuses": [status]}})
+
+
+def submitter_env(cluster):
+    """What KubeRay gives to the pod that submits a RayJob."""
+    address = f"{cluster}-head-svc.team.svc.cluster.local:8265"
+    return {"RAY_DASHBOARD_ADDRESS": address, "RAY_JOB_SUBMISSION_ID": "job-1"}

@@ -22,7 +22,11 @@ from triage.settings.file import (
 from triage.util.encoding import decode_text
 from triage.util.errors import TriageError
 
-Url = Annotated[str, AfterValidator(lambda url: str(HttpUrl(url)).rstrip("/"))]
+Url = Annotated[
+    str,
+    AfterValidator(lambda url: str(HttpUrl(url)).rstrip("/")),
+    Field(json_schema_extra={"pattern": "^https?://"}),  # For the Helm chart's schema.
+]
 Seconds = Annotated[float, Field(gt=0, le=86400)]
 Folder = Annotated[Path, AfterValidator(Path.absolute)]
 
@@ -56,6 +60,7 @@ class ControllerSettings(Section, frozen=True):
 class KubernetesSettings(Section, frozen=True):
     namespace: str = "nccl-triage"
     taint: bool = False
+    patch_sshd: bool = False
     operator_url: Url = "https://nccl-triage-operator.nccl-triage.svc"
     operator_port: Annotated[int, Field(ge=1, le=65535)] = 8443
     tls_dir: Path = ETC / "tls"

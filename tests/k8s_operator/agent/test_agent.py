@@ -10,7 +10,7 @@ from k8s_operator.agent import cleanup, collector, container_run, reporting
 from k8s_operator.agent.cri_log import CriLog
 from k8s_operator.agent.run_tracker import RunTracker
 from k8s_operator.operator.attempts import advance
-from tests.k8s_operator.pods import NOW, pod, state
+from tests.k8s_operator.pods import NOW, pod, state, submitter_env
 from tests.support.command import SAMPLES
 from triage.model.facts.gap import MIDDLE_NOT_READ, Gap
 from triage.model.node_report import NodeReport
@@ -70,6 +70,11 @@ class Node:
         reporting.claim(captures.by_id, self.known.values())
         for attempt, together in list(reporting.due(captures.by_id.values(), NOW + seconds)):
             reporting.set_aside(self.root / "state", attempt, together)
+        return captures
+
+    def wants_alarm_at(self, seconds, pods):
+        [run] = self.at(seconds, pods).states()
+        return reporting.wants_alarm(run, NOW + seconds)
 
     def log(self, restart, text):
         write(self.root / f"log/pods/team_a_uid-a/main/{restart}.log", f"stderr F {text}")
@@ -179,6 +184,61 @@ def test_only_ranks_that_have_not_just_dumped_are_asked_to(node):
     node.dump("stuck-loader", at=99)
     node.at(101, [pod("a", state(0)), pod("b", state(0, 100))])
     assert [os.read(pipe, 9) for pipe in pipes] == [b"", b"1\n"]
+
+
+RAY_WORKER = {"ray.io/cluster": "ray", "ray.io/node-type": "worker"}
+
+
+@pytest.mark.parametrize(("labels", "is_alarm"), [(RAY_WORKER, True), ({}, False)])
+def test_a_dump_with_no_log_line_raises_an_alarm_only_on_ray(node, labels, is_alarm):
+    pods = [pod("a", state(0), labels=labels)]
+    assert not node.wants_alarm_at(0, pods)
+    node.dump("stuck-loader", at=99)
+    assert node.wants_alarm_at(100, pods) == is_alarm
+
+
+def test_a_dump_that_was_asked_for_raises_no_alarm(node):
+    spool = node.root / "pods/uid-a/volumes/kubernetes.io~empty-dir/nccl-triage"
+    spool.mkdir(parents=True)
+    os.mkfifo(spool / "main_pipe_0.pipe")
+    pods = [pod("a", state(0), labels=RAY_WORKER), pod("b", state(0, 100), labels=RAY_WORKER)]
+    node.at(101, pods)
+    node.dump("stuck-loader", at=102)
+    node.at(103, pods)
+    node.dump("stuck-loader", at=104)
+    assert [run.first_timeout_at for run in node.at(105, pods).states()] == [None]
+
+
+def test_a_submitter_that_shows_a_timeout_and_exits_with_0_raises_an_alarm(node):
+    submitter = pod("a", state(0, 100, 0), env=submitter_env("ray"))
+    node.log(0, TIMEOUT)
+    assert node.wants_alarm_at(101, [submitter, pod("b", state(0), labels=RAY_WORKER)])
+
+
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        {"training.kubeflow.org/job-name": "mpi", "training.kubeflow.org/job-role": "launcher"},
+        {"jobset.sigs.k8s.io/jobset-name": "mpi"},
+    ],
+    ids=["MPIJob", "TrainJob"],
+)
+def test_a_launcher_that_runs_ranks_does_not_get_the_blame_for_every_line(node, launcher):
+    env = {"K_MPI_JOB_ROLE": "launcher", "OMPI_MCA_orte_default_hostfile": "/etc/mpi/hostfile"}
+    node.log(0, TIMEOUT)
+    for seconds in (101, 103):
+        node.at(seconds, [pod("a", state(0, 100), labels=launcher, env=env)])
+    [report] = node.reports()
+    assert {(line.rank, line.host, line.pod) for line in report.job.lines} == {(0, None, None)}
+
+
+def test_a_worker_behind_sshd_says_why_it_has_no_dumps(node):
+    for seconds in (101, 103):
+        node.at(seconds, [pod("a", state(0, 100), command=["/usr/sbin/sshd", "-De"])])
+    [report] = node.reports()
+    [gap] = report.job.gaps
+    assert gap.what == "a/main_rank_*" and 'nccl-triage/patch-sshd: "true"' in gap.why
+    assert not report.notable
 
 
 def test_a_flood_of_files_and_of_log_lines_is_bounded(node):

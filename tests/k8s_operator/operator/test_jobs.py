@@ -3,7 +3,8 @@
 import pytest
 
 from k8s_operator.operator.attempts import advance
-from tests.k8s_operator.pods import NOW, pod, state
+from k8s_operator.workloads import JobMember
+from tests.k8s_operator.pods import NOW, pod, state, submitter_env
 
 INDEX = "batch.kubernetes.io/job-completion-index"
 
@@ -45,6 +46,11 @@ def ray(cluster, role):
     )
 
 
+def kueue(group, index):
+    labels = {"name": group, "pod-index": str(index)}
+    return {f"kueue.x-k8s.io/pod-group-{key}": value for key, value in labels.items()}, None
+
+
 # For each kind: one job's pods in the order of their ranks, another job's pod, and the launchers.
 KINDS = {
     "Job": (
@@ -74,6 +80,7 @@ KINDS = {
     ),
     "LeaderWorkerSet": ([lws(0, 0), lws(0, 1), lws(0, 2)], lws(1, 1), 0),
     "RayJob": ([ray("a-x7", "head"), ray("a-x7", "worker")], ray("b-k2", "worker"), 1),
+    "Kueue": ([kueue("a", 2), kueue("a", 10)], kueue("b", 0), 0),
     "our label": (
         [({"nccl-triage/job": "a", INDEX: i}, None) for i in "01"],
         ({"nccl-triage/job": "b"}, None),
@@ -102,6 +109,42 @@ def test_a_jobs_pods_are_grouped_ordered_and_kept_from_other_jobs(kind):
 def test_a_deployments_pod_and_one_that_opts_out_belong_to_no_job():
     assert pod("web", state(0), owner=("apps/v1", "ReplicaSet", "web")) is None
     assert pod("a", state(0), labels={"nccl-triage/skip": "true"}) is None
+
+
+def test_kueue_neither_regroups_a_job_nor_makes_one_of_a_server():
+    labels, _ = kueue("a", 0)
+    assert pod("a", state(0), labels=labels).member[:2] == ("Job", "train")
+    serving = {"kueue.x-k8s.io/pod-group-serving": "true"}
+    owner = ("apps/v1", "StatefulSet", "web")
+    assert pod("web", state(0), labels=labels, owner=owner, annotations=serving) is None
+
+
+def test_kueue_may_name_the_group_and_the_index_label_in_annotations():
+    annotations = {
+        "kueue.x-k8s.io/pod-group-name": "a",
+        "kueue.x-k8s.io/pod-group-pod-index-label": "rank",
+    }
+    found = pod("a", state(0), labels={"rank": "3"}, owner=None, annotations=annotations)
+    assert found.member == JobMember("PodGroup", "a", order=3)
+
+
+@pytest.mark.parametrize(("hidden", "runs_ranks"), [({"NVIDIA_VISIBLE_DEVICES": ""}, 0), ({}, 1)])
+def test_an_mpi_launcher_runs_ranks_unless_its_gpus_are_hidden(hidden, runs_ranks):
+    labels, owner = kubeflow("a", "MPIJob", "launcher", 0)
+    env = {"K_MPI_JOB_ROLE": "launcher"} | hidden
+    member = pod("a", state(0), labels=labels, owner=owner, env=env).member
+    assert (member.runs_ranks, member.relays_logs) == (runs_ranks, True)
+
+
+def test_a_rayjobs_submitter_ends_the_attempt_of_its_cluster():
+    labels, owner = ray("a-x7", "worker")
+    worker = pod("w", state(0), labels=labels, owner=owner)
+    submitter = pod("s", state(5, 9), env=submitter_env("a-x7"))
+    assert submitter.group == worker.group != pod("t", state(5), env=submitter_env("b")).group
+    [attempt] = advance([], [submitter, worker], False, NOW + 10)
+    news = attempt.as_ended()
+    assert (attempt.phase, news.name, news.nodes) == ("ended", "a-x7", ["node-s", "node-w"])
+    assert news.pods == {"w": "node-w"}
 
 
 def play(*moments, alarm_at=None):
