@@ -1,5 +1,6 @@
 """`nccl-triage k8s`. The entry point `nccl_triage.commands` names its `app`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -7,6 +8,19 @@ import typer
 from triage.util.log_format import start_logging
 
 app = typer.Typer(help="What the Helm chart runs.", no_args_is_help=True)
+
+
+@app.command()
+def serve(
+    tls_dir: Annotated[Path, typer.Argument(help="Where a TLS Secret is mounted.")],
+) -> None:
+    """Run the service with the certificate in a Secret, and follow its renewals."""
+    from k8s_operator.service import run
+    from triage.settings.schema import load
+
+    settings = load()
+    start_logging()
+    run(settings, tls_dir)
 
 
 @app.command()

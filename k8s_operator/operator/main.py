@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import uvicorn
 
-from k8s_operator import names
+from k8s_operator import names, tls
 from k8s_operator.job_attempt import PLURAL, read_attempt
 from k8s_operator.kube.client import Api
 from k8s_operator.kube.informer import Informer
@@ -88,13 +88,13 @@ def run(settings: Settings) -> None:
     repeat("the controller's round", lambda leader: leader.controller.step(), loop.INTERVAL_S)
     repeat("publishing verdicts", lambda leader: leader.publisher.publish_verdicts(), 2)
     repeat("publishing quarantines", lambda leader: leader.publisher.publish_quarantines(), 2)
-    uvicorn.run(
+    config = uvicorn.Config(
         webhook.create_app(replica.api, replica.pods, settings),
         host=os.environ.get("POD_IP", "127.0.0.1"),
         port=settings.kubernetes.operator_port,
-        ssl_certfile=settings.kubernetes.tls_dir / "tls.crt",
-        ssl_keyfile=settings.kubernetes.tls_dir / "tls.key",
         access_log=False,
         log_config=None,
         timeout_graceful_shutdown=2,
     )
+    tls.use_certificate(config, settings.kubernetes.tls_dir)
+    uvicorn.Server(config).run()

@@ -37,7 +37,7 @@ COREFILE = f"""
 def why_not_here():
     if os.geteuid() != 0:
         return "the Kubernetes tests need root"
-    if not ((PROGRAMS / "kubelet").exists() and (images.CACHE / "base/ready").exists()):
+    if not ((PROGRAMS / "kubelet").exists() and (images.CACHE / "mpi/ready").exists()):
         return "Kubernetes is not installed; `make test` installs it on Debian, with micromamba"
     if "memory" not in _hierarchies():
         return "the test cluster's nodes need cgroup v1"

@@ -1,32 +1,27 @@
-import os
-import tempfile
-from pathlib import Path
-
 import pytest
 
-from tests.k8s.cluster import why_not_here
-from tests.k8s.site import OURS, Site
+from tests.k8s.site import OURS, running_site
 
 
-@pytest.fixture(scope="module")
-def _running_site():
-    if reason := why_not_here():
-        pytest.skip(reason)
-    site = Site(Path(tempfile.mkdtemp(prefix="k8s-", dir="/tmp")))
-    umask = os.umask(0o022)
-    try:
-        site.start()
+@pytest.fixture(scope="package")
+def cluster():
+    """One cluster serves all of these tests, whatever is installed on it."""
+    with running_site() as site:
         yield site
-    finally:
-        os.umask(umask)
-        site.stop()
 
 
 @pytest.fixture
-def site(_running_site):
-    site = _running_site
-    yield site
+def cluster_for_one_test(cluster):
+    yield cluster
     ours = "--selector=app.kubernetes.io/name=nccl-triage"
-    print(site.kubectl(OURS, "logs", ours, "--prefix", "--tail=25", check=False))  # on failure
-    print(site.kubectl("get", "pods,triagereports", "--all-namespaces", "--output=wide"))
-    site.kubectl("delete", "jobs", "--all", "--all-namespaces", "--wait=false")
+    print(cluster.kubectl(OURS, "logs", ours, "--prefix", "--tail=25", check=False))  # on failure
+    print(cluster.kubectl("get", "pods,triagereports", "--all-namespaces", "--output=wide"))
+    cluster.kubectl("delete", "jobs", "--all", "--all-namespaces", "--wait=false")
+
+
+@pytest.fixture
+def site(cluster_for_one_test):
+    """The cluster, with the chart installed by Helm."""
+    if not cluster_for_one_test.is_installed():
+        cluster_for_one_test.install()
+    return cluster_for_one_test

@@ -1,18 +1,24 @@
-"""The test cluster with the chart installed, as docs/kubernetes.md says to."""
+"""The test cluster, ready for the chart to be installed as docs/kubernetes.md says to."""
 
+import contextlib
 import importlib.util
 import json
+import os
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 
-from tests.k8s.cluster import LAN, NODES, Cluster
+import pytest
+
+from tests.k8s.cluster import LAN, NODES, Cluster, why_not_here
 from tests.k8s.images import IMAGE
 from tests.support import slack_standin
 from tests.support.command import REPOSITORY, SAMPLES
 from tests.support.waiting import eventually
 
 OURS = "--namespace=nccl-triage"
+CHART = REPOSITORY / "deploy/helm/nccl-triage"
 VALUES = {
     "image": {"name": IMAGE, "pullPolicy": "Never"},
     "slackSecret": "slack",
@@ -30,6 +36,27 @@ VALUES = {
     "service": {"nodeSelector": {"kubernetes.io/hostname": "n1"}},
     "agent": {"kernelLog": "/var/log/kernel.log"},
 }
+_PYTHON = f"/python/bin/python{sysconfig.get_python_version()}"
+PRELUDE = f"""
+await() {{ until [ -e /signals/$1 ]; do sleep .1; done; }}
+python() {{ LD_LIBRARY_PATH=/python/lib PYTHONPATH=/packages {_PYTHON} "$@"; }}
+train() {{ python /jobs/train.py --timeout=8 "$@"; }}
+export GLOO_SOCKET_IFNAME=eth0 MASTER_PORT=29500
+"""
+
+
+@contextlib.contextmanager
+def running_site():
+    if reason := why_not_here():
+        pytest.skip(reason)
+    site = Site(Path(tempfile.mkdtemp(prefix="k8s-", dir="/tmp")))
+    umask = os.umask(0o022)
+    try:
+        site.start()
+        yield site
+    finally:
+        os.umask(umask)
+        site.stop()
 
 
 class Site(Cluster):
@@ -51,10 +78,13 @@ class Site(Cluster):
         token = f"--from-literal=token={slack_standin.TOKEN}"
         self.kubectl(OURS, "create", "secret", "generic", "slack", token)
         (self.root / "values.json").write_text(json.dumps(VALUES))
-        self.install()
+        (self.root / "signals").mkdir()
 
-    def install(self, *options):
-        chart, values = REPOSITORY / "deploy/helm/nccl-triage", self.root / "values.json"
+    def is_installed(self):
+        return self.run("helm", "list", OURS, "--short") == "nccl-triage"
+
+    def install(self, *options, chart=CHART):
+        values = self.root / "values.json"
         command = ["helm", "upgrade", "--install", "nccl-triage", chart, OURS, f"--values={values}"]
         self.run(*command, "--wait", "--timeout=200s", *options)
 
@@ -95,34 +125,38 @@ class Site(Cluster):
         states = self.root.glob("n?/lib/nccl-triage/node/runs/*/state.json")
         return sum(f'"{namespace}"' in path.read_text() for path in states)
 
+    def running(self, namespace, count=3):
+        """Wait until the namespace's pods run and their agents follow them, and return them."""
+        eventually(lambda: self.phases(namespace) == ["Running"] * count)
+        eventually(lambda: self.captured(namespace) >= count)
+        return self.pods(namespace)
+
     def let_go(self, name):
-        (self.root / "signals").mkdir(exist_ok=True)
         (self.root / "signals" / name).touch()
 
-    def job(self, namespace, script, pods=3, restart="Never", retries=0, node=None):
-        """An Indexed Job with a pod on each node, and nothing of ours in it.
+    def trainer_spec(self, script, restart="Never", more_mounts=None):
+        """A pod with nothing of ours in it, in the subdomain `train`.
 
-        Its script may `await NAME`, which `let_go` ends, and `train`.
+        Its script may `await NAME`, which `let_go` ends, run `python` with torch, and `train`.
         """
-        (self.root / "signals").mkdir(exist_ok=True)
         mounts = {
-            "packages": Path(importlib.util.find_spec("torch").origin).parents[1],
-            "python": Path(sys.base_prefix).resolve(),
-            "jobs": REPOSITORY / "tests/jobs",
-            "samples": SAMPLES,
-            "signals": self.root / "signals",
-        }
-        python = f"/python/bin/python{sysconfig.get_python_version()}"
-        prelude = (
-            "await() { until [ -e /signals/$1 ]; do sleep .1; done; }\n"
-            f"train() {{ LD_LIBRARY_PATH=/python/lib PYTHONPATH=/packages {python} "
-            '/jobs/train.py --timeout=8 "$@"; }\n'
-            f"export RANK=$JOB_COMPLETION_INDEX WORLD_SIZE={pods} GLOO_SOCKET_IFNAME=eth0\n"
-            "export MASTER_ADDR=train-0.train MASTER_PORT=29500\n"
-        )
-        spec = pod_spec(prelude + script, restart) | {
-            "subdomain": "train",
-            "volumes": [{"name": n, "hostPath": {"path": str(p)}} for n, p in mounts.items()],
+            "/packages": Path(importlib.util.find_spec("torch").origin).parents[1],
+            "/python": Path(sys.base_prefix).resolve(),
+            "/jobs": REPOSITORY / "tests/jobs",
+            "/samples": SAMPLES,
+            "/signals": self.root / "signals",
+        } | (more_mounts or {})
+        spec = pod_spec(PRELUDE + script, restart) | {"subdomain": "train", "volumes": []}
+        mounted = spec["containers"][0]["volumeMounts"] = []
+        for index, (at, source) in enumerate(mounts.items()):
+            spec["volumes"].append({"name": f"host{index}", "hostPath": {"path": str(source)}})
+            mounted.append({"name": f"host{index}", "mountPath": str(at), "readOnly": True})
+        return spec
+
+    def job(self, namespace, script, pods=3, restart="Never", retries=0, node=None):
+        """An Indexed Job with a trainer's pod on each node."""
+        ranks = f"export RANK=$JOB_COMPLETION_INDEX WORLD_SIZE={pods} MASTER_ADDR=train-0.train\n"
+        spec = self.trainer_spec(ranks + script, restart) | {
             "topologySpreadConstraints": [
                 {
                     "maxSkew": 1,
@@ -133,9 +167,6 @@ class Site(Cluster):
             ],
             **({"nodeName": node} if node else {}),
         }
-        spec["containers"][0]["volumeMounts"] = [
-            {"name": name, "mountPath": f"/{name}", "readOnly": True} for name in mounts
-        ]
         counts = {"completions": pods, "parallelism": pods, "backoffLimit": retries}
         job = {"completionMode": "Indexed", **counts, "template": {"spec": spec}}
         peers = {"clusterIP": "None", "selector": {"job-name": "train"}}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.k8s.cluster import LAN
+from tests.k8s.cluster import LAN, NODES
 from tests.k8s.site import OURS, item, pod_spec
 from tests.slurm.jobs import TIMEOUT_LINE, XID_79
 from tests.support.postgres import Postgres
@@ -16,19 +16,13 @@ def rank_of(pods, rank):
     return pod["metadata"]["name"], pod["spec"]["nodeName"]
 
 
-def running(site, namespace, count=3):
-    eventually(lambda: site.phases(namespace) == ["Running"] * count)
-    eventually(lambda: site.captured(namespace) >= count)
-    return site.pods(namespace)
-
-
 def leader(site):
     return site.get(OURS, "lease", "nccl-triage")["spec"]["holderIdentity"]
 
 
 def test_a_stuck_rank_is_named_with_its_pod_and_node_though_the_siblings_are_deleted(site):
     site.job(site.namespace("stall"), "train --fault=stall --culprit=2")
-    pod, node = rank_of(running(site, "stall"), 2)
+    pod, node = rank_of(site.running("stall"), 2)
 
     [report] = eventually(lambda: site.reports("stall"), 180)
     assert pod not in site.pods("stall")
@@ -47,7 +41,7 @@ def test_a_stuck_rank_is_named_with_its_pod_and_node_though_the_siblings_are_del
 def test_a_node_with_xid_79_is_cordoned_avoided_and_released_with_anothers_taint_intact(site):
     site.kubectl("taint", "node", "n2", "example.org/spot=yes:PreferNoSchedule")
     site.job(site.namespace("xid"), "await xid; exit 1", pods=1, node="n2")
-    running(site, "xid", 1)
+    site.running("xid", 1)
     site.log_in_kernel("n2", XID_79)
     assert eventually(site.cordoned) == ["n2"]
     assert site.phases("xid") == ["Running"]
@@ -68,6 +62,28 @@ def test_a_node_with_xid_79_is_cordoned_avoided_and_released_with_anothers_taint
     assert "nccl-triage" not in str(node["metadata"]["annotations"])
     eventually(lambda: not site.get("quarantinednodes"))
     site.kubectl("taint", "node", "n2", "example.org/spot-")
+
+
+def test_every_node_is_heard_and_one_with_no_job_is_cordoned_for_a_fatal_fault(site):
+    def nodes():
+        keys = ("name", "status", "agent", "kernel_log_readable")
+        return [tuple(node[key] for key in keys) for node in site.triage("nodes")]
+
+    def pods_on_n3():
+        chosen = "--field-selector=spec.nodeName=n3,status.phase=Running"
+        return {pod["metadata"]["namespace"] for pod in site.get("pods", "-A", chosen)}
+
+    eventually(lambda: nodes() == [(node, "ok", True, True) for node in NODES])
+    assert all(node["last_heard"] for node in site.triage("nodes"))
+    eventually(lambda: pods_on_n3() == {"nccl-triage"})
+
+    site.log_in_kernel("n3", XID_79)
+    assert eventually(site.cordoned) == ["n3"]
+    assert "Xid 79" in site.get("node", "n3")["metadata"]["annotations"]["nccl-triage/reason"]
+    eventually(lambda: [text for text in site.messages("Xid 79", "C-ADMINS") if "n3" in text])
+
+    site.triage("quarantine", "release", "n3")
+    eventually(lambda: site.cordoned() == [] and not site.triage("quarantine", "list"))
 
 
 def test_an_uncordon_just_after_a_reboot_is_reversed_once_and_the_next_one_wins(site):
@@ -110,7 +126,7 @@ def test_nothing_is_lost_when_the_operator_and_the_agents_are_dead_through_the_h
     site.job(
         site.namespace("outage", "privileged"), "await outage; train --fault=stall --culprit=1"
     )
-    pod, _ = rank_of(running(site, "outage"), 1)
+    pod, _ = rank_of(site.running("outage"), 1)
     eventually(lambda: "outage/train" in site.kubectl(OURS, "get", "jobattempts"))
     ours = "nccl-triage k8s (agent|operator)"
     site.signal("STOP", ours)
@@ -144,7 +160,7 @@ def test_survivors_are_asked_to_dump_after_an_api_outage_and_a_change_of_leader(
         echo asked; await end; exit 1
     """
     site.job(site.namespace("pipe"), script)
-    pods = running(site, "pipe")
+    pods = site.running("pipe")
     site.let_go("pipe")
     eventually(lambda: all("asked" in site.kubectl("logs", "-n", "pipe", pod) for pod in pods))
     site.let_go("end")
@@ -167,7 +183,7 @@ def test_healthy_and_deleted_jobs_are_silent_and_a_hostile_spool_exposes_nothing
     """
     site.job(site.namespace("hostile", "privileged", "user2"), script, pods=1, node="n3")
     for namespace in ("deleted", "hostile"):
-        running(site, namespace, 1)
+        site.running(namespace, 1)
     site.kubectl("delete", "job/train", "--namespace=deleted", "--cascade=foreground")
     site.let_go("hostile")
 
@@ -182,9 +198,9 @@ def test_healthy_and_deleted_jobs_are_silent_and_a_hostile_spool_exposes_nothing
 
 def test_a_restricted_namespace_gets_the_spool_and_keeps_its_own_values(site):
     spec = pod_spec(
-        f"printenv TORCH_NCCL_TRACE_BUFFER_SIZE; touch $TORCH_FR_DUMP_TEMP_FILE.x; {TIMEOUT_LINE}"
+        f"printenv TORCH_FR_BUFFER_SIZE; touch $TORCH_FR_DUMP_TEMP_FILE.x; {TIMEOUT_LINE}"
     )
-    spec["containers"][0]["env"] = [{"name": "TORCH_FR_BUFFER_SIZE", "value": "50"}]
+    spec["containers"][0]["env"] = [{"name": "TORCH_NCCL_TRACE_BUFFER_SIZE", "value": "50"}]
     labels = {"nccl-triage/job": "plain"}
     site.create(
         item("v1", "Pod", "one", spec, site.namespace("strict", "restricted"), labels=labels)
@@ -198,7 +214,7 @@ def test_a_restricted_namespace_gets_the_spool_and_keeps_its_own_values(site):
 
 def test_pods_that_are_lost_with_their_node_are_no_cancel(site):
     site.job(site.namespace("lost"), "await lost; exit 1")
-    running(site, "lost")
+    site.running("lost")
     kubelet = "^kubelet .* n3.conf"
     site.signal("STOP", kubelet)
     try:
@@ -230,7 +246,7 @@ def test_nothing_of_ours_may_change_a_pod_and_only_an_agent_gets_a_nodes_token(s
     )
 
 
-def test_an_upgrade_to_two_replicas_on_postgresql_keeps_the_secrets_and_the_loop(site, tmp_path):
+def test_an_upgrade_to_two_replicas_postgresql_and_tls_keeps_the_secrets_and_loop(site, tmp_path):
     def secrets():
         return [
             secret["data"] for secret in site.get(OURS, "secrets", "nccl-triage", "nccl-triage-tls")
@@ -243,9 +259,10 @@ def test_an_upgrade_to_two_replicas_on_postgresql_keeps_the_secrets_and_the_loop
         site.install(
             *("--set=databaseSecret=database", "--set=service.replicas=2"),
             *("--set=agent.kernelLog=/dev/kmsg", "--set=settings.policy.strikes=4"),
+            "--set=service.tls=true",  # With a certificate that the chart makes.
         )
         site.job(site.namespace("upgraded"), f"await upgraded; {TIMEOUT_LINE}; exit 1", pods=1)
-        running(site, "upgraded", 1)
+        site.running("upgraded", 1)
         site.let_go("upgraded")
         [report] = eventually(lambda: site.reports("upgraded"))
         assert len(eventually(lambda: site.messages("upgraded/train"))) == 1

@@ -7,14 +7,24 @@ image:
 settings: {}
 
 # The names of Secrets that you have made in this namespace.
+signingSecret: ""  # with the key `secret`, which signs tokens and links; without it, the chart makes one
 slackSecret: ""  # with the key `token`; it is mounted at /run/slack
 slackWebhook: false  # the Secret has the key `webhook` instead
 databaseSecret: ""  # with the key `url`: postgresql://...; without it, SQLite on the volume
 knownIssuesConfigMap: ""  # likewise a ConfigMap, with a key for each of your own known issues
 
+# For the operator, and with service.tls for the service. With neither of these ways, the chart makes
+# certificates that last ten years. Argo CD needs one of them, and signingSecret.
+certificate:
+  certManager: false
+  issuerRef: {}  # an issuer that fills in ca.crt: {kind: ClusterIssuer, name: ...}; without it, a new CA
+  secret: ""  # or your own Secret, with the keys tls.crt, tls.key and ca.crt
+  caBundle: ""  # and then the text of that ca.crt
+
 service:
   replicas: 1  # more need databaseSecret, and a ReadWriteMany volume
   type: ClusterIP
+  tls: false  # port 8470 speaks HTTPS, to agents, the operator and everyone else
   nodeSelector: {}
   resources:
     requests: {cpu: 100m, memory: 256Mi}
@@ -44,3 +54,9 @@ agent:
 
 webhook:
   enabled: true
+
+monitoring:
+  serviceMonitor: false  # these two need the Prometheus Operator
+  rules: false
+  dashboard: false  # a ConfigMap for Grafana's sidecar
+  labels: {}  # for all three, such as {release: kube-prometheus-stack}

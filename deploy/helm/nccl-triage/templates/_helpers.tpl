@@ -24,6 +24,44 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/* With --reuse-values, the values that a release has added are missing, so none is assumed. */}}
+{{- define "nccl-triage.signingSecret" -}}
+{{ .Values.signingSecret | default "nccl-triage" }}
+{{- end }}
+
+{{/* The Secret with a certificate that the chart does not make itself, if there is one. */}}
+{{- define "nccl-triage.providedTlsSecret" -}}
+{{- with .Values.certificate }}
+{{- if .certManager }}nccl-triage-certificate{{ else }}{{ .secret | default "" }}{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "nccl-triage.operatorTlsSecret" -}}
+{{ include "nccl-triage.providedTlsSecret" . | default "nccl-triage-tls" }}
+{{- end }}
+
+{{- define "nccl-triage.serviceTlsSecret" -}}
+{{ include "nccl-triage.providedTlsSecret" . | default "nccl-triage-service-tls" }}
+{{- end }}
+
+{{- define "nccl-triage.scheme" -}}
+{{ if .Values.service.tls }}https{{ else }}http{{ end }}
+{{- end }}
+
+{{/* For the service's clients, which get its CA and not its key. */}}
+{{- define "nccl-triage.serviceCaMount" -}}
+{{- if .Values.service.tls -}}
+- {name: service-ca, mountPath: /run/service-tls, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{- define "nccl-triage.serviceCaVolume" -}}
+{{- if .Values.service.tls -}}
+- name: service-ca
+  secret: {secretName: {{ include "nccl-triage.serviceTlsSecret" . | quote }}, items: [{key: ca.crt, path: ca.crt}]}
+{{- end }}
+{{- end }}
+
 {{/* Signs a token for a role, so that the pod's other containers never see the secret. */}}
 {{- define "nccl-triage.token" -}}
 - name: token
@@ -39,10 +77,11 @@ securityContext:
 
 {{- define "nccl-triage.settings" -}}
 {{- $namespace := .Release.Namespace }}
+{{- $scheme := include "nccl-triage.scheme" . }}
 {{- $ours := dict
-  "url" (printf "http://nccl-triage.%s.svc:8470" $namespace)
+  "url" (printf "%s://nccl-triage.%s.svc:8470" $scheme $namespace)
   "service" (dict "host" "0.0.0.0" "data_dir" "/data/service" "secret_file" "/run/secret/secret"
-    "public_url" "http://localhost:8470")
+    "public_url" (printf "%s://localhost:8470" $scheme))
   "admin" (dict "token_file" "/run/tokens/admin")
   "controller" (dict "token_file" "/run/tokens/controller" "node_poll_s" 15)
   "node" (dict "token_file" "/tmp/node.token" "kernel_log" .Values.agent.kernelLog)
@@ -50,6 +89,9 @@ securityContext:
     "operator_url" (printf "https://nccl-triage-operator.%s.svc" $namespace)) }}
 {{- if not (hasPrefix "/dev/" .Values.agent.kernelLog) }}
 {{- $_ := set $ours.node "kernel_log" (printf "/host/kernel/%s" (base .Values.agent.kernelLog)) }}
+{{- end }}
+{{- if .Values.service.tls }}
+{{- $_ := set $ours "ca_file" "/run/service-tls/ca.crt" }}
 {{- end }}
 {{- if .Values.knownIssuesConfigMap }}
 {{- $_ := set $ours "known_issues_dir" "/run/known-issues" }}

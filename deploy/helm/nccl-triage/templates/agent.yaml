@@ -48,6 +48,7 @@ spec:
           volumeMounts:
             - {name: settings, mountPath: /etc/nccl-triage, readOnly: true}
             - {name: ca, mountPath: /run/tls, readOnly: true}
+            {{- include "nccl-triage.serviceCaMount" . | nindent 12 }}
             - {name: identity, mountPath: /var/run/secrets/nccl-triage, readOnly: true}
             - {name: tmp, mountPath: /tmp}
             - {name: state, mountPath: /var/lib/nccl-triage}
@@ -62,7 +63,8 @@ spec:
             {{- end }}
       volumes:
         - {name: settings, configMap: {name: nccl-triage}}
-        - {name: ca, secret: {secretName: nccl-triage-tls, items: [{key: ca.crt, path: ca.crt}]}}
+        - {name: ca, secret: {secretName: {{ include "nccl-triage.operatorTlsSecret" . | quote }}, items: [{key: ca.crt, path: ca.crt}]}}
+        {{- include "nccl-triage.serviceCaVolume" . | nindent 8 }}
         - name: identity
           projected:
             sources: [{serviceAccountToken: {audience: nccl-triage, path: token}}]

@@ -39,11 +39,13 @@ spec:
             - {name: settings, mountPath: /etc/nccl-triage, readOnly: true}
             - {name: tokens, mountPath: /run/tokens, readOnly: true}
             - {name: tls, mountPath: /run/tls, readOnly: true}
+            {{- include "nccl-triage.serviceCaMount" . | nindent 12 }}
       volumes:
         - {name: settings, configMap: {name: nccl-triage}}
-        - {name: secret, secret: {secretName: nccl-triage}}
+        - {name: secret, secret: {secretName: {{ include "nccl-triage.signingSecret" . | quote }}}}
         - {name: tokens, emptyDir: {medium: Memory}}
-        - {name: tls, secret: {secretName: nccl-triage-tls}}
+        - {name: tls, secret: {secretName: {{ include "nccl-triage.operatorTlsSecret" . | quote }}}}
+        {{- include "nccl-triage.serviceCaVolume" . | nindent 8 }}
 ---
 apiVersion: v1
 kind: Service

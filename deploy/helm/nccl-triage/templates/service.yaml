@@ -1,6 +1,7 @@
 {{- if and (gt (int .Values.service.replicas) 1) (not .Values.databaseSecret) }}
 {{- fail "service.replicas above 1 needs databaseSecret: SQLite serves one" }}
 {{- end }}
+{{- $scheme := include "nccl-triage.scheme" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -26,14 +27,18 @@ spec:
         - name: service
           {{- include "nccl-triage.image" . | nindent 10 }}
           {{- include "nccl-triage.unprivileged" . | nindent 10 }}
+          {{- if .Values.service.tls }}
+          args: [k8s, serve, /run/service-tls]
+          {{- else }}
           args: [serve]
           env:
             # For the admins' commands, run with kubectl exec.
             - {name: NCCL_TRIAGE_URL, value: "http://127.0.0.1:8470"}
-          ports: [{name: http, containerPort: 8470}]
-          startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 150}
-          livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 10, failureThreshold: 6}
-          readinessProbe: {httpGet: {path: /readyz, port: http}, timeoutSeconds: 10, periodSeconds: 5}
+          {{- end }}
+          ports: [{name: {{ $scheme }}, containerPort: 8470}]
+          startupProbe: {httpGet: {path: /healthz, port: 8470, scheme: {{ upper $scheme }}}, periodSeconds: 2, failureThreshold: 150}
+          livenessProbe: {httpGet: {path: /healthz, port: 8470, scheme: {{ upper $scheme }}}, timeoutSeconds: 10, failureThreshold: 6}
+          readinessProbe: {httpGet: {path: /readyz, port: 8470, scheme: {{ upper $scheme }}}, timeoutSeconds: 10, periodSeconds: 5}
           resources: {{ toJson .Values.service.resources }}
           volumeMounts:
             - {name: settings, mountPath: /etc/nccl-triage, readOnly: true}
@@ -41,6 +46,9 @@ spec:
             - {name: tokens, mountPath: /run/tokens, readOnly: true}
             - {name: data, mountPath: /data}
             - {name: tmp, mountPath: /tmp}
+            {{- if .Values.service.tls }}
+            - {name: tls, mountPath: /run/service-tls, readOnly: true}
+            {{- end }}
             {{- if .Values.slackSecret }}
             - {name: slack, mountPath: /run/slack, readOnly: true}
             {{- end }}
@@ -49,10 +57,13 @@ spec:
             {{- end }}
       volumes:
         - {name: settings, configMap: {name: nccl-triage}}
-        - {name: secret, secret: {secretName: nccl-triage}}
+        - {name: secret, secret: {secretName: {{ include "nccl-triage.signingSecret" . | quote }}}}
         - {name: tokens, emptyDir: {medium: Memory}}
         - {name: data, persistentVolumeClaim: {claimName: nccl-triage}}
         - {name: tmp, emptyDir: {}}
+        {{- if .Values.service.tls }}
+        - {name: tls, secret: {secretName: {{ include "nccl-triage.serviceTlsSecret" . | quote }}}}
+        {{- end }}
         {{- with .Values.slackSecret }}
         - {name: slack, secret: {secretName: {{ quote . }}}}
         {{- end }}
@@ -64,10 +75,11 @@ apiVersion: v1
 kind: Service
 metadata:
   name: nccl-triage
+  labels: {{- include "nccl-triage.labels" "service" | nindent 4 }}
 spec:
   type: {{ .Values.service.type }}
   selector: {{- include "nccl-triage.labels" "service" | nindent 4 }}
-  ports: [{name: http, port: 8470, targetPort: http}]
+  ports: [{name: {{ $scheme }}, port: 8470, targetPort: {{ $scheme }}}]
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

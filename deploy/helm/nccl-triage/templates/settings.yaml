@@ -5,6 +5,7 @@ metadata:
 data:
   config.toml: |
     {{- include "nccl-triage.settings" . | nindent 4 }}
+{{- if not .Values.signingSecret }}
 ---
 # It signs tokens and report links, so it is made once and outlives upgrades and uninstalls.
 {{- $stored := lookup "v1" "Secret" .Release.Namespace "nccl-triage" }}
@@ -15,3 +16,4 @@ metadata:
   annotations: {helm.sh/resource-policy: keep}
 data:
   secret: {{ dig "data" "secret" (randAlphaNum 64 | b64enc) $stored }}
+{{- end }}
