@@ -12,7 +12,7 @@ CACHE = Path("/var/cache/nccl-triage-tests")
 IMAGE, PAUSE, BASE = (f"localhost/{name}:test" for name in ("nccl-triage", "pause", "base"))
 
 
-def build(folder):
+def build(folder, source=REPOSITORY, tag=IMAGE):
     """Leaves an archive of each image that the nodes need in the folder."""
     store = ["--root", folder / "store", "--runroot", folder / "run", "--storage-driver", "overlay"]
 
@@ -21,25 +21,25 @@ def build(folder):
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
         return done.stdout.strip()
 
-    for name, source, at in ((BASE, CACHE / "base", "/"), (PAUSE, "/bin/busybox", "/sleep")):
+    for name, files, at in ((BASE, CACHE / "base", "/"), (PAUSE, "/bin/busybox", "/sleep")):
         container = buildah("from", "scratch")
-        buildah("add", container, source, at)
+        buildah("add", container, files, at)
         if name == PAUSE:
             buildah("config", "--entrypoint", '["/sleep", "2000000000"]', container)
         buildah("commit", "--rm", container, name)
     buildah(
-        *("build", "--pull-never", "--isolation=chroot", f"--tag={IMAGE}"),
-        *(f"--build-arg=BASE={BASE}", f"--volume={_wheels()}:/wheels:ro"),
+        *("build", "--pull-never", "--isolation=chroot", f"--tag={tag}"),
+        *(f"--build-arg=BASE={BASE}", f"--volume={_wheels(source)}:/wheels:ro"),
         "--build-arg=PIP_OPTIONS=--no-index --find-links /wheels",
-        *(f"--file={REPOSITORY}/deploy/Containerfile", REPOSITORY),
+        *(f"--file={source}/deploy/Containerfile", source),
     )
-    for index, name in enumerate((PAUSE, IMAGE)):
+    for index, name in enumerate((PAUSE, tag)):
         buildah("push", name, f"docker-archive:{folder}/{index}.tar:{name}")
     subprocess.run(["umount", folder / "store/overlay"], capture_output=True)
 
 
-def _wheels():
-    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
+def _wheels(source):
+    project = tomllib.loads((source / "pyproject.toml").read_text())
     extras = project["project"]["optional-dependencies"]
     wanted = [*project["build-system"]["requires"], *project["project"]["dependencies"]]
     wanted += extras["kubernetes"] + extras["postgres"]
