@@ -22,7 +22,7 @@ def load_batch(index):
     restart = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
     if index == 5 and options.touch:
         options.touch.touch()
-    if index == 5 and [dist.get_rank()] == options.stuck[restart : restart + 1]:
+    if index == 5 and [int(os.environ["RANK"])] == options.stuck[restart : restart + 1]:
         time.sleep(3600)
     time.sleep(0.05)
     return torch.ones(4)
@@ -49,4 +49,5 @@ def main():
         model(batch.to(device)).sum().backward()
 
 
-main()
+if __name__ == "__main__":  # From Python 3.14, a DataLoader's worker imports this file.
+    main()
