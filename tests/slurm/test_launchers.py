@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -95,8 +96,8 @@ def submitit(cluster, folder, *options):
 
 
 def test_the_log_is_found_with_an_inherited_step_id_and_the_symbols_of_later_releases(cluster):
-    from_a_step = "--export=ALL,SLURM_STEP_ID=3,SLURM_STEPID=3"
-    job = cluster.submit(replay(), "--nodes=4", from_a_step, "--output=late-%j-%b-%r-%S.out")
+    with patch.dict(cluster.env, SLURM_STEP_ID="3", SLURM_STEPID="3"):
+        job = cluster.submit(replay(), "--nodes=4", "--output=late-%j-%b-%r-%S.out")
     [verdict] = verdicts(cluster, job)
     [output] = cluster.work.glob(f"late-{job}-*")
     assert (culprit(verdict), verdict["gaps"]) == (RANK_2_STALLED, [])
@@ -259,8 +260,8 @@ def test_the_old_names_follow_the_torch_that_each_step_would_find(site):
         f"export PATH={site.work}/torch-2.8.0/bin:$PATH; srun {show} newer\n"
         f"TORCH_NCCL_TRACE_BUFFER_SIZE=50 srun {show} own"
     )
-    path = f"--export=ALL,PATH={site.work}/torch-2.7.1/bin:/usr/bin:/bin"
-    printed = re.sub(r"/\S+/user/", "", output_of(site, script, path))
+    with patch.dict(site.env, PATH=f"{site.work}/torch-2.7.1/bin:{site.env['PATH']}"):
+        printed = re.sub(r"/\S+/user/", "", output_of(site, script))
     assert printed.splitlines() == [
         "batch 2000 step-batch/rank_",
         "same 2000 step0/rank_",

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from k8s_operator import names
 from k8s_operator.operator.pod_patch import patch_for
 from slurm_plugin.install.hook_scripts import script
 from tests.k8s_operator.pods import raw
@@ -28,11 +29,13 @@ def on_slurm(own, tmp_path, old_torch=False):
     return exported, f"{tmp_path}/jobs/7/user/step0/rank_"
 
 
-def on_kubernetes(own, _):
+def on_kubernetes(own, _, old_torch=False):
     pod = raw("a")
+    pod["metadata"]["annotations"] = {names.DUMP_PIPE: "true"}
     [container] = pod["spec"]["containers"]
     container["env"] = [{"name": name, "value": value} for name, value in own.items()]
-    _, env, _ = (step["value"] for step in patch_for(pod, None))
+    patch = patch_for(pod, Settings(old_torch=old_torch))
+    [env] = [step["value"] for step in patch if step["path"].endswith("/env")]
     variables = {variable["name"]: variable["value"] for variable in env}
     folder = "/var/run/nccl-triage"
     assert variables.pop("TORCH_NCCL_DEBUG_INFO_PIPE_FILE") == f"{folder}/{container['name']}_pipe_"
@@ -60,8 +63,12 @@ def test_a_job_that_uses_an_old_name_keeps_its_own_values_under_both_names(
     }
 
 
+@pytest.mark.parametrize("scheduler", [on_slurm, on_kubernetes])
 @pytest.mark.parametrize("old_torch", [False, True])
-def test_any_other_job_gets_the_old_names_only_if_the_site_asks(tmp_path, old_torch):
-    variables, prefix = on_slurm({SIZE: "50"}, tmp_path, old_torch)
-    old = {OLD_SIZE: "50", OLD_PREFIX: prefix} if old_torch else {}
-    assert variables == {SIZE: "50", PREFIX: prefix, ON_TIMEOUT: "1", **old}
+@pytest.mark.parametrize(("own", "size"), [({}, "2000"), ({SIZE: "50"}, "50")])
+def test_any_other_job_gets_the_old_names_only_if_the_site_asks(
+    tmp_path, scheduler, old_torch, own, size
+):
+    variables, prefix = scheduler(own, tmp_path, old_torch)
+    old = {OLD_SIZE: size, OLD_PREFIX: prefix} if old_torch else {}
+    assert variables == {SIZE: size, PREFIX: prefix, ON_TIMEOUT: "1", **old}

@@ -172,8 +172,8 @@ def _how_to_get_dumps(case: Case) -> Iterator[str]:
     # A job that the nodes collected had these settings already.
     if watchdog_fired and not case.evidence.collected and not case.evidence.dump_paths:
         yield (
-            "To get full dumps next time, set TORCH_FR_BUFFER_SIZE=2000, "
-            "TORCH_NCCL_TRACE_BUFFER_SIZE=2000 and TORCH_NCCL_DUMP_ON_TIMEOUT=1."
+            "To get full dumps next time, set TORCH_FR_BUFFER_SIZE=2000 (before torch 2.8, "
+            "TORCH_NCCL_TRACE_BUFFER_SIZE=2000) and TORCH_NCCL_DUMP_ON_TIMEOUT=1."
         )
     elif logs.counts["comm_error"] and not logs.counts["timeout"]:
         yield "If the ranks failed to connect, NCCL_DEBUG=INFO shows how far each of them got."
