@@ -4,11 +4,12 @@ It needs the repository's history, a second image and a cluster of its own, so `
 out. As root, after `make test-k8s`: .venv/bin/pytest tests/k8s/upgrade_from_release.py
 """
 
+import json
 import subprocess
 
 from tests.k8s import images
 from tests.k8s.cluster import NODES
-from tests.k8s.site import CHART, OURS
+from tests.k8s.site import CHART, OURS, item, pod_spec
 from tests.k8s.test_kinds import LEAVE_DUMPS, culprit, pod
 from tests.slurm.jobs import TIMEOUT_LINE
 from tests.support.command import REPOSITORY
@@ -95,3 +96,17 @@ def test_an_upgrade_with_jobs_running_loses_nothing_and_harms_no_job(cluster_for
         assert len(eventually(lambda job=job: site.messages(job))) == 1
     site.triage("quarantine", "release", "n3")
     eventually(lambda: site.cordoned() == [])
+
+
+def test_the_signing_key_can_then_be_adopted_and_the_charts_own_certificate_renewed(site):
+    def is_patched():
+        probe = item("v1", "Pod", "probe", pod_spec("true"), labels={"nccl-triage/job": "probe"})
+        create = ["create", "--namespace=renewed", "--dry-run=server", "--output=json", "-f-"]
+        return "TORCH_FR_BUFFER_SIZE" in site.kubectl(*create, input=json.dumps(probe))
+
+    site.namespace("renewed")
+    signing_key, certificate = secrets(site)
+    site.kubectl(OURS, "delete", "secret", "nccl-triage-tls")
+    site.install("--set=signingSecret=nccl-triage")
+    assert secrets(site)[0] == signing_key and secrets(site)[1] != certificate
+    eventually(is_patched, 180)

@@ -241,6 +241,14 @@ def test_a_worker_behind_sshd_says_why_it_has_no_dumps(node):
     assert not report.notable
 
 
+def test_a_trainers_word_that_it_moved_its_dumps_reaches_the_report(node):
+    node.log(0, "TORCH_FR_DUMP_TEMP_FILE=/var/run/x will be overridden to ./outputs/rank_.")
+    for seconds in (101, 103):
+        node.at(seconds, [pod("a", state(0, 100))])
+    [report] = node.reports()
+    assert [line.text for line in report.job.dump_paths] == ["./outputs/rank_"]
+
+
 def test_a_flood_of_files_and_of_log_lines_is_bounded(node):
     for rank in range(200):
         (node.root / f"spools/uid-a/main_rank_{rank}").write_text("x")
