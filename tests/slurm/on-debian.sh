@@ -12,7 +12,7 @@ if [ -z "${INSIDE:-}" ]; then
     tests/slurm/install.sh
     if [ ! -e $root/ready ]; then
         packages=slurmctld,slurmd,slurm-client,munge,libslurm-dev,gcc,libc6-dev,python3,python3-venv
-        packages+=,iproute2,hostname,procps,mount,busybox-static,git
+        packages+=,iproute2,hostname,procps,mount,busybox-static,git,openssl,tinyproxy-bin
         # An older debootstrap knows no newer suite by name. sid's script serves for them all.
         debootstrap --variant=minbase --include=$packages "$suite" $root "" sid >/dev/null
         touch $root/ready
