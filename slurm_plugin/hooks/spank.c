@@ -192,6 +192,8 @@ static int set_old_names(spank_t task, int found_old_torch) {
     if (!are_wanted && !found_old_torch) return 0;
     spank_setenv(task, BUFFER_SIZE_NAMES[OLD], get(task, BUFFER_SIZE_NAMES[NEW], size, ""), 1);
     spank_setenv(task, DUMP_PREFIX_NAMES[OLD], get(task, DUMP_PREFIX_NAMES[NEW], prefix, ""), 1);
+    /* Only an old torch must be told this. In the oldest, it delays a failed job's end. */
+    spank_setenv(task, "@DUMP_ON_TIMEOUT@", "1", 0);
     TEXT(values, "%s %s", size, prefix);
     if (!are_wanted) spank_setenv(task, OLD_VALUES, values, 1);
     return 0;
@@ -239,6 +241,5 @@ int slurm_spank_task_init(spank_t task, int count, char **arguments) {
     set_buffer_size(task);
     set_dump_prefix(task, jobs, job, prefix);
     set_old_names(task, finds_old_torch(task, step, is_batch_script));
-    spank_setenv(task, "@DUMP_ON_TIMEOUT@", "1", 0);
     return load_capture(task, job, prefix);
 }

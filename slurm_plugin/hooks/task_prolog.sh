@@ -78,15 +78,17 @@ if [ "$prefix" != "$step/rank_" ] && [ "${SLURM_LOCALID:-0}" = 0 ]; then
     printf '%s %s %s\n' "${SLURM_NODEID:-0}" "${SLURM_NNODES:-1}" "$whole" >>"$job/user/elsewhere"
 fi
 
-printf 'export %s\n' \
-    "@BUFFER_SIZE@=$size" \
-    "@DUMP_PREFIX@=$prefix" \
-    "@DUMP_ON_TIMEOUT@=${@DUMP_ON_TIMEOUT@:-1}"
-if [ -n "$old_size$old_prefix" ] || [ "$site_has_old_torch" = yes ]; then
-    printf 'export %s\n' "@OLD_BUFFER_SIZE@=$size" "@OLD_DUMP_PREFIX@=$prefix"
-elif [ "$torch" = old ]; then
+# Only an old torch must be told to dump at a timeout. In the oldest, that delays a failed job's end.
+export_for_old_torch() {
     printf 'export %s\n' "@OLD_BUFFER_SIZE@=$size" "@OLD_DUMP_PREFIX@=$prefix" \
-        "NCCL_TRIAGE_OLD_VALUES=$size $prefix"
+        "@DUMP_ON_TIMEOUT@=${@DUMP_ON_TIMEOUT@:-1}"
+}
+printf 'export %s\n' "@BUFFER_SIZE@=$size" "@DUMP_PREFIX@=$prefix"
+if [ -n "$old_size$old_prefix" ] || [ "$site_has_old_torch" = yes ]; then
+    export_for_old_torch
+elif [ "$torch" = old ]; then
+    export_for_old_torch
+    printf 'export %s\n' "NCCL_TRIAGE_OLD_VALUES=$size $prefix"
 fi
 
 if [ -d "$job/python" ] && [ "$NCCL_TRIAGE_CAPTURE" != 0 ]; then

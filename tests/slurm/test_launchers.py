@@ -24,7 +24,9 @@ TRAIN = REPOSITORY / "tests/jobs/train.py"
 NO_CAPTURE = "export NCCL_TRIAGE_CAPTURE=0\n"
 NO_DUMPS = {"what": "all ranks", "why": "no usable dump"}
 RANK_2_DIED = ("rank_died", [2], ["n3"])
-OLD_NAMES = "TORCH_NCCL_TRACE_BUFFER_SIZE TORCH_NCCL_DEBUG_INFO_TEMP_FILE"
+OLD_NAMES = (
+    "TORCH_NCCL_TRACE_BUFFER_SIZE TORCH_NCCL_DEBUG_INFO_TEMP_FILE TORCH_NCCL_DUMP_ON_TIMEOUT"
+)
 # The task that is named raises an exception, and the others lose their connection to it.
 CRASH = """#!/bin/sh
 sleep 0.3
@@ -232,7 +234,7 @@ def test_a_healthy_submitit_job_that_is_warned_of_its_time_limit_is_no_incident(
 
 
 def test_a_healthy_torch_job_prints_the_same_with_and_without_the_hooks(site):
-    ours = "TORCH_FR_BUFFER_SIZE TORCH_FR_DUMP_TEMP_FILE TORCH_NCCL_DUMP_ON_TIMEOUT PYTHONPATH"
+    ours = "TORCH_FR_BUFFER_SIZE TORCH_FR_DUMP_TEMP_FILE PYTHONPATH"
     job = f"{sys.executable} {TRAIN} --steps=2"
     without_hooks = site.run(
         *("env", "RANK=0", "WORLD_SIZE=1", "MASTER_ADDR=n1", "MASTER_PORT=19999"),
@@ -263,11 +265,12 @@ def test_the_old_names_follow_the_torch_that_each_step_would_find(site):
     with patch.dict(site.env, PATH=f"{site.work}/torch-2.7.1/bin:{site.env['PATH']}"):
         printed = re.sub(r"/\S+/user/", "", output_of(site, script))
     assert printed.splitlines() == [
-        "batch 2000 step-batch/rank_",
-        "same 2000 step0/rank_",
-        "newer",
-        "own 50 step2/rank_",
+        "batch 2000 step-batch/rank_ 1",
+        "same 2000 step0/rank_ 1",
+        "newer 1",  # The batch script's last setting is a newer torch's default anyway.
+        "own 50 step2/rank_ 1",
     ]
+    assert output_of(site, f"srun {show} unseen") == "unseen\n"
 
 
 def test_a_dead_file_server_holds_no_task_and_no_helper_outlives_its_job(site):

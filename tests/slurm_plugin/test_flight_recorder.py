@@ -70,5 +70,5 @@ def test_any_other_job_gets_the_old_names_only_if_the_site_asks(
     tmp_path, scheduler, old_torch, own, size
 ):
     variables, prefix = scheduler(own, tmp_path, old_torch)
-    old = {OLD_SIZE: size, OLD_PREFIX: prefix} if old_torch else {}
-    assert variables == {SIZE: size, PREFIX: prefix, ON_TIMEOUT: "1", **old}
+    old = {OLD_SIZE: size, OLD_PREFIX: prefix, ON_TIMEOUT: "1"} if old_torch else {}
+    assert variables == {SIZE: size, PREFIX: prefix, **old}

@@ -4,7 +4,12 @@ from collections.abc import Iterator
 
 from triage.diagnosis.state.case import Case
 from triage.model.facts.gap import Gap
-from triage.model.flight_recorder import BUFFER_SIZE, DEFAULT_BUFFER_SIZE, DUMP_PREFIX
+from triage.model.flight_recorder import (
+    BUFFER_SIZE,
+    DEFAULT_BUFFER_SIZE,
+    DUMP_ON_TIMEOUT,
+    DUMP_PREFIX,
+)
 
 _KEEP_THE_PATH = f"let it keep the {DUMP_PREFIX.new} that it starts with"
 _FOR_TORCHTITAN = (
@@ -36,8 +41,9 @@ def advice(case: Case) -> Iterator[str]:
         if any(line.work or line.stack_id is None for line in case.logs.of_kind["timeout"]):
             yield (
                 "No rank left a dump. If the job's torch is older than 2.8, set "
-                f"{BUFFER_SIZE.old}={DEFAULT_BUFFER_SIZE} and {DUMP_PREFIX.old}=${DUMP_PREFIX.new} "
-                "in the job, or ask the admins to set old_torch = true."
+                f"{BUFFER_SIZE.old}={DEFAULT_BUFFER_SIZE}, {DUMP_ON_TIMEOUT}=1 and "
+                f"{DUMP_PREFIX.old}=${DUMP_PREFIX.new} in the job, or ask the admins to set "
+                "old_torch = true."
             )
         yield (
             "Dumps are not found under a path that the program sets inside its process. "
