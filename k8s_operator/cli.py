@@ -15,12 +15,11 @@ def serve(
     tls_dir: Annotated[Path, typer.Argument(help="Where a TLS Secret is mounted.")],
 ) -> None:
     """Run the service with the certificate in a Secret, and follow its renewals."""
-    from k8s_operator.service import run
+    from k8s_operator import tls
+    from triage.service.app import serve
     from triage.settings.schema import load
 
-    settings = load()
-    start_logging()
-    run(settings, tls_dir)
+    serve(load(), lambda server: tls.use_certificate(server, tls_dir))
 
 
 @app.command()

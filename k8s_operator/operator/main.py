@@ -31,10 +31,12 @@ log = logging.getLogger(__name__)
 class _Leader:
     """The parts that only the leader has. They are made anew for each term, from what is stored."""
 
-    def __init__(self, api: Api, settings: Settings, jobs: JobWatcher, term: int) -> None:
+    def __init__(
+        self, api: Api, settings: Settings, jobs: JobWatcher, pods: WatchedPods, term: int
+    ) -> None:
         self.term = term
         self.jobs = jobs
-        scheduler = Kubernetes(api, settings.kubernetes.taint, self.jobs.ended_attempts)
+        scheduler = Kubernetes(api, settings.kubernetes.taint, jobs.ended_attempts, pods.values)
         node_poll_s = settings.controller.node_poll_s
         self.controller = loop.Controller(Client(settings, "controller"), scheduler, node_poll_s)
         self.publisher = Publisher(api, Client(settings, "controller"), self.jobs.known)
@@ -60,7 +62,7 @@ class _Replica:
             term = self.lease.term
             namespace = self.settings.kubernetes.namespace
             jobs = JobWatcher(self.api, namespace, self.pods, self.alarms, self.nodes)
-            self._leader = _Leader(self.api, self.settings, jobs, term)
+            self._leader = _Leader(self.api, self.settings, jobs, self.pods, term)
             log.info("leading")
 
     def while_leading(self, name: str, work: Callable[[_Leader], None], interval_s: float) -> None:

@@ -1,10 +1,12 @@
 """The Scheduler for Kubernetes. A drain is a cordon, with its reason in an annotation."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from k8s_operator import names
 from k8s_operator.kube.client import Api, ApiError, Json
+from k8s_operator.operator.lost_nodes import read_node
+from k8s_operator.pods import Pod
 from triage.model.node_report import AttemptEnded
 from triage.model.scheduler import NodeState
 from triage.util.errors import TriageError
@@ -23,14 +25,23 @@ _NODES = "/api/v1/nodes"
 
 
 class Kubernetes:
-    def __init__(self, api: Api, taint: bool, ended: Callable[[], Iterator[AttemptEnded]]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        taint: bool,
+        ended: Callable[[], Iterator[AttemptEnded]],
+        watched_pods: Callable[[], list[Pod]] = list,
+    ) -> None:
         self._api = api
         self._taint = taint
         self._ended = ended
+        self._watched_pods = watched_pods
 
     def nodes(self) -> list[NodeState]:
         """List the nodes. This also writes: our cordons are first brought up to date."""
-        return [_state(self._change(node, self._reconcile)) for node in self._api.items(_NODES)]
+        busy = {pod.node for pod in self._watched_pods() if _is_running(pod)}
+        nodes = (self._change(node, self._reconcile) for node in self._api.items(_NODES))
+        return [_state(node, busy) for node in nodes]
 
     def drain(self, host: str, reason: str) -> None:
         def cordon(node: Json) -> Json:
@@ -114,7 +125,11 @@ def _patch(node: Json, annotations: Json, cordoned: bool, tainted: bool) -> Json
     return {"metadata": {"annotations": annotations}, "spec": spec}
 
 
-def _state(node: Json) -> NodeState:
+def _is_running(pod: Pod) -> bool:
+    return any(run.ended_at is None for run in pod.runs)
+
+
+def _state(node: Json, busy: Collection[str]) -> NodeState:
     annotations, cordoned = _annotations(node), _is_cordoned(node)
     partition = node["metadata"].get("labels", {}).get(names.PARTITION)
     return NodeState(
@@ -122,6 +137,7 @@ def _state(node: Json) -> NodeState:
         in_service=not cordoned,
         reason=printable(annotations.get(REASON, "someone else's cordon"), 300) if cordoned else "",
         partitions=[partition] if partition else [],
+        has_jobs=node["metadata"]["name"] in busy and read_node(node).is_ready,
         redrained=printable(annotations.get(RECORDONED, ""), 300),
     )
 

@@ -26,7 +26,7 @@ def main(step_folder: str, task_pid: str, place: str) -> None:
     is_first_task = os.environ.get("SLURM_LOCALID", "0") == "0"
     watcher = None
     try:
-        if is_first_task and os.environ.get("NCCL_TRIAGE_WATCH") != "0":
+        if is_first_task and os.environ.get("NCCL_TRIAGE_FIND_OUTPUT") != "0":
             from slurm_plugin.task_helper.watcher import Watcher
 
             # The first look comes before the task starts, while srun's files are still unwritten.

@@ -262,3 +262,5 @@ def test_an_array_task_is_named_as_its_owner_knows_it(cluster):
     [incident] = [i for i in cluster.triage("incidents", "list") if i["alias"] == f"{job}_2"]
     assert incident["job_id"] != job and f"Job {incident['job_id']} " not in message
     assert f"{job}_2" in cluster.run(*TRIAGE, "incidents", "list")
+    eventually((cluster.work / f"nccl-triage-{incident['job_id']}.json").exists)
+    assert (cluster.work / f"nccl-triage-{job}_2.txt").read_text().startswith("Undetermined")

@@ -23,7 +23,7 @@ def on_slurm(own, tmp_path, old_torch=False):
     (tmp_path / "jobs/7/user").mkdir(parents=True)
     task_prolog = script("TaskProlog", Settings(node={"state_dir": tmp_path}, old_torch=old_torch))
     env = own | {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "PATH": "/nowhere"}
-    env["NCCL_TRIAGE_WATCH"] = "0"
+    env["NCCL_TRIAGE_FIND_OUTPUT"] = "0"
     lines = subprocess.check_output(["/bin/sh", "-c", task_prolog], env=env, text=True).splitlines()
     exported = dict(line.removeprefix("export ").split("=", 1) for line in lines)
     return exported, f"{tmp_path}/jobs/7/user/step0/rank_"

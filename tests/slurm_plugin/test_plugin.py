@@ -72,7 +72,7 @@ def listed_logs(tmp_path, pattern, **variables):
     task_prolog = script("TaskProlog", Settings(node={"state_dir": tmp_path}))
     subprocess.run(
         ["sh", "-c", task_prolog],
-        env={"SLURM_JOB_ID": "7", "NCCL_TRIAGE_WATCH": "0", **variables},
+        env={"SLURM_JOB_ID": "7", "NCCL_TRIAGE_FIND_OUTPUT": "0", **variables},
         check=True,
     )
     logs = job / "user/logs"

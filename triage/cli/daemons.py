@@ -1,6 +1,5 @@
 """The commands that run unattended: `serve`, `controller`, `agent` and `flush`."""
 
-import gc
 import logging
 from typing import Annotated
 
@@ -14,21 +13,9 @@ log = logging.getLogger(__name__)
 def serve() -> None:
     """Run the service."""
     from triage.service import app
-    from triage.service.context import Context
-    from triage.service.notify.messengers import slack_for
     from triage.settings.schema import load
 
-    settings = load()
-    context = Context(settings)
-    messenger = slack_for(settings.slack, context.clock)
-    server = app.server(app.create_app(context, messenger), settings.service)
-    socket = app.listen(settings.service.host, settings.service.port)
-    start_logging()
-    log.info("listening on %s port %d", settings.service.host, settings.service.port)
-    # Analysing a large job makes many objects and little garbage, so collect seldom.
-    gc.freeze()
-    gc.set_threshold(50_000)
-    server.run([socket])
+    app.serve(load())
 
 
 def controller() -> None:

@@ -99,6 +99,7 @@ class VerdictStatus(BaseModel):
 
     pending: bool = False
     verdict: Verdict | None = None
+    alias: Line = ""  # The same as AttemptEnded.alias.
 
 
 class FaultAlert(BaseModel):

@@ -127,5 +127,5 @@ def _fetch_verdict(client: Client, path: Path) -> bool:
     request = verdict_file.VerdictFileRequest.model_validate_json(path.read_bytes())
     status = client.get(f"/reports/{path.stem}/verdict", VerdictStatus)
     if status.verdict:
-        verdict_file.write(request, status.verdict)
+        verdict_file.write(request, status.verdict, status.alias)
     return not status.pending

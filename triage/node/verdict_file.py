@@ -3,6 +3,7 @@
 The folder is the user's, so a sandboxed worker writes the files with the user's rights.
 """
 
+import itertools
 import logging
 from pathlib import Path
 from typing import Literal
@@ -28,7 +29,8 @@ class VerdictFileRequest(BaseModel):
     user: User | None
 
 
-def write(request: VerdictFileRequest, verdict: Verdict) -> None:
+def write(request: VerdictFileRequest, verdict: Verdict, alias: str = "") -> None:
+    """An array task's files get both of its names: its owner knows one, and scripts the other."""
     # rich is slow to import, and most jobs get no verdict.
     from triage.reports.terminal import as_text, render
 
@@ -37,11 +39,13 @@ def write(request: VerdictFileRequest, verdict: Verdict) -> None:
         "json": verdict.model_dump_json(indent=2),  # It is last, since a script may wait for it.
     }
 
+    names = [alias, request.job_id] if alias else [request.job_id]
+
     def write_beside(output: Path) -> bytes:
         # Whoever may read the job's output may read its verdict.
         mode = output.stat().st_mode & 0o666 if output.exists() else 0o600
-        for suffix, text in texts.items():
-            path = output.with_name(f"nccl-triage-{request.job_id}.{suffix}")
+        for (suffix, text), name in itertools.product(texts.items(), names):
+            path = output.with_name(f"nccl-triage-{name}.{suffix}")
             with atomic_write(path, mode=mode) as file:
                 file.write(text.encode())
         return b""

@@ -1,11 +1,12 @@
 """Put the service together: its routes, its background workers, and the server that runs them."""
 
 import contextlib
+import gc
 import logging
 import resource
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
@@ -20,14 +21,16 @@ from triage.service import workers
 from triage.service.context import Context
 from triage.service.incidents.batch_writer import BatchWriter
 from triage.service.notify import outbox
+from triage.service.notify.messengers import slack_for
 from triage.service.web.access import AccessControl
 from triage.service.web.dependencies import requires
 from triage.service.web.json_bodies import refuse_invalid_request
 from triage.service.web.metrics import Metrics
 from triage.service.web.pages import sign_in
 from triage.service.web.routes import RULES
-from triage.settings.schema import ServiceSettings
+from triage.settings.schema import ServiceSettings, Settings
 from triage.util.errors import TriageError
+from triage.util.log_format import start_logging
 
 log = logging.getLogger(__name__)
 
@@ -108,3 +111,18 @@ def server(app: FastAPI, settings: ServiceSettings) -> uvicorn.Server:
         timeout_graceful_shutdown=5,
     )
     return uvicorn.Server(config)
+
+
+def serve(settings: Settings, adjust: Callable[[uvicorn.Config], None] = lambda _: None) -> None:
+    """Run the service until it is terminated. `adjust` may change the server before it starts."""
+    context = Context(settings)
+    messenger = slack_for(settings.slack, context.clock)
+    http = server(create_app(context, messenger), settings.service)
+    adjust(http.config)
+    listener = listen(settings.service.host, settings.service.port)
+    start_logging()
+    log.info("listening on %s port %d", settings.service.host, settings.service.port)
+    # Analysing a large job makes many objects and little garbage, so collect seldom.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    http.run([listener])

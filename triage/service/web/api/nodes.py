@@ -141,7 +141,8 @@ def show_verdict(
         if attempt.due_at is not None:
             return VerdictStatus(pending=True)
         if attempt.is_incident and attempt.verdict:
-            return VerdictStatus(verdict=Verdict.model_validate_json(attempt.verdict))
+            verdict = Verdict.model_validate_json(attempt.verdict)
+            return VerdictStatus(verdict=verdict, alias=attempt.alias)
         # Nothing shows a hang so far, but a node that has not reported may yet show one.
         waited_s = context.clock.now() - attempt.touched_at
         if waited_s > context.settings.service.report_deadline_s:
