@@ -19,9 +19,11 @@ from slurm_plugin.local_jobs import SlurmJobs
 from slurm_plugin.scontrol import Scontrol, scontrol
 from triage.client import Client
 from triage.model.facts.host import Check
+from triage.model.node_health import NodeCoverage
 from triage.node.connection import connect
 from triage.node.host import kmsg
-from triage.settings.schema import Settings
+from triage.reports.coverage import coverage_checks
+from triage.settings.schema import Settings, read_token
 from triage.util.errors import TriageError
 
 _INSTALL = "Run `nccl-triage slurm install`, and do as it says."
@@ -79,6 +81,7 @@ def _head_checks(settings: Settings, conf: SlurmConf) -> Iterator[Check]:
         fix = "Start it with `systemctl start nccl-triage-controller`, and read its journal."
         yield _run_test("controller", fix, partial(_controller, settings))
     if is_admin:
+        yield from _coverage_checks(settings)
         yield _slack_check(settings)
 
 
@@ -92,6 +95,19 @@ def _slurmctld_checks(settings: Settings, conf: SlurmConf) -> Iterator[Check]:
         yield _run_test("failover", fix, partial(_failover, conf))
     fix = f"Let {conf.slurm_user} run scontrol on this host; check munge."
     yield _run_test("right to drain", fix, partial(_right_to_drain, conf))
+
+
+def _coverage_checks(settings: Settings) -> Iterator[Check]:
+    """Check that the cluster's nodes report. The service may serve other clusters too."""
+    try:
+        nodes = Client(settings, "admin").get("/coverage", list[NodeCoverage])
+        if settings.controller.token_file.exists():
+            token = read_token(settings.controller.token_file, "controller.token_file")
+            nodes = [node for node in nodes if token.startswith(f"controller:{node.cluster}:")]
+    except TriageError as error:
+        yield Check("nodes", "fail", str(error), "Restart the service, if it was upgraded.")
+    else:
+        yield from coverage_checks(nodes)
 
 
 def _slack_check(settings: Settings) -> Check:
