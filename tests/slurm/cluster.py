@@ -320,6 +320,10 @@ class Cluster:
         busy = {"PENDING", "CONFIGURING", "RUNNING", "COMPLETING"}
         eventually(lambda: self.job_state(job) not in busy, 180)
 
+    def release(self):
+        """Slurm's, such as 22.05.8."""
+        return self.run("sinfo", "--version").split()[-1]
+
     def states(self):
         shown = self.run("sinfo", "-h", "-N", "-o", "%N %T", check=False)
         # For a moment, Slurm marks a resumed node as not yet heard from, and one that backfill has

@@ -24,8 +24,7 @@ int slurm_spank_task_init(spank_t task, int count, char **arguments) {
 
 def can_send_hooks(cluster):
     """Whether this Slurm sends a hook to its nodes, and takes a second line for ours."""
-    version = cluster.run("sinfo", "--version").split()[-1]
-    return version >= "24.05"
+    return cluster.release() >= "24.05"
 
 
 def python_path(cluster):

@@ -171,10 +171,8 @@ def test_with_pyxis_the_spank_plugin_serves_also_in_apptainer_and_all_uninstalls
         [verdict] = verdicts(cluster, job)
         assert culprit(verdict) == RANK_2_STALLED and STUCK_AT in verdict["summary"]
         assert f"slurm-{job}.out" in str(verdict["evidence"])
-        own = "TORCH_FR_BUFFER_SIZE=50 TORCH_FR_DUMP_TEMP_FILE=/mine_"
-        job = cluster.submit(
-            f"{own} srun printenv TORCH_NCCL_TRACE_BUFFER_SIZE TORCH_NCCL_DEBUG_INFO_TEMP_FILE"
-        )
+        own = "TORCH_NCCL_TRACE_BUFFER_SIZE=50 TORCH_NCCL_DEBUG_INFO_TEMP_FILE=/mine_"
+        job = cluster.submit(f"{own} srun printenv TORCH_FR_BUFFER_SIZE TORCH_FR_DUMP_TEMP_FILE")
         cluster.wait_for_end(job)
         assert (cluster.work / f"slurm-{job}.out").read_text().split()[-2:] == ["50", "/mine_"]
 

@@ -92,17 +92,23 @@ def install(cluster, *options, **where):
     return cluster.run(*INSTALLED, "slurm", "install", *options, **where)
 
 
+def old_options(cluster):
+    """On Slurm 26.05, the release finds a job's log only with its SPANK plugin."""
+    return ["--spank"] if cluster.release() >= "26.05" else []
+
+
 def install_old_head(cluster, old):
     put_package(cluster, None, old)
     settings = sites.SETTINGS.replace("heartbeat_s = 2\n", "") + sites.slack_settings(cluster)
     sites.write(cluster, f"{ETC}/config.toml", settings)
-    return install(cluster)
+    return install(cluster, *old_options(cluster))
 
 
 def install_old_node(cluster, old, node):
     put_package(cluster, node, old)
     sites.copy_settings(cluster, node)
-    install(cluster, "--node", node=node, input=cluster.run(*INSTALLED, "token", "node", node))
+    token = cluster.run(*INSTALLED, "token", "node", node)
+    install(cluster, "--node", *old_options(cluster), node=node, input=token)
 
 
 def upgrade(cluster, host, new):
@@ -129,7 +135,7 @@ def test_an_upgrade_with_jobs_running_loses_nothing_and_harms_no_job(old, new):
         earlier = sites.assert_a_hang_is_diagnosed(cluster)
         eventually(lambda: cluster.messages(earlier, OWNER))
         [before] = cluster.incidents(earlier)
-        # These tasks have the old TaskProlog's variables, and hang only after the upgrade.
+        # These tasks have the old release's variables, and hang only after the upgrade.
         gate = f"sh -c 'touch started-$SLURM_JOB_ID; {WAIT}; "
         torch = ddp("--stuck 2 --timeout=5").replace("sh -c '", f"--kill-on-bad-exit {gate}")
         hangs = cluster.submit(torch, "-w", "n[1-3]")
