@@ -28,7 +28,7 @@ Kind = Literal[
 
 _LOG = re.compile(r".*\.(?:log|out|err|[oe]\d+)(?:\.\w+){0,2}|std(?:out|err).*", re.IGNORECASE)
 _LOG_WORD = re.compile(r"(?<![a-z])(?:log|std(?:out|err)|out(?:put)?|err)(?![a-z])", re.IGNORECASE)
-_OUR_VERDICT = re.compile(r"nccl-triage-\d+\.(?:txt|json)")
+_OUR_VERDICT = re.compile(r"nccl-triage-\d+(?:_\d+)?\.(?:txt|json)")
 _DUMP_WORD = re.compile(r"trace|dump|rank", re.IGNORECASE)
 _DUMP_FIELD = re.compile(r'"(?:pg_config|pg_status|record_id|comm_lib_version|nccl_version)"')
 _ASCII_WORDS = re.compile(r"[ -~]{8}")
