@@ -85,7 +85,7 @@ def test_slack_is_reached_through_a_proxy_whose_password_stays_private(site):
 
     restart_with_proxy(site, f"open%2D{PASSWORD}")
     assert sites.install(site).startswith(f"# close {ETC}/proxy.env to other users\n")
-    eventually(lambda: site.checks_not_passed() == {})
+    eventually(lambda: list(site.checks_not_passed()) == ["nodes: no agent"])
     assert json.loads((site.root / "messages.json").read_text())[-1]["channel"] == ADMINS
     job = sites.assert_a_hang_is_diagnosed(site)
     [message] = eventually(lambda: site.messages(job, OWNER))

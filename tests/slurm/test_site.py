@@ -158,7 +158,7 @@ def test_a_pyslurm_that_ends_its_process_is_replaced_by_scontrol(cluster):
 def test_with_pyxis_the_spank_plugin_serves_also_in_apptainer_and_all_uninstalls():
     if not APPTAINER.exists():
         pytest.skip("Apptainer is not installed; `make test` installs it, with micromamba")
-    with running_cluster(plugstack="optional /nowhere/spank_pyxis.so\n") as cluster:
+    with running_cluster(plugstack="optional /nowhere/spank_pyxis.so\n", agents=True) as cluster:
         assert "TaskProlog=" not in cluster.installed
         eventually(lambda: cluster.checks_not_passed() == {})
         jobs = "/var/tmp/nccl-triage/jobs"
