@@ -1,4 +1,4 @@
-"""List and change Slurm's nodes, and read its configuration, through Slurm's own commands."""
+"""Run Slurm's own commands, and list and change its nodes through them."""
 
 import os
 import re
@@ -53,16 +53,6 @@ def parse_nodes(shown: str) -> list[NodeState]:
             )
         )
     return nodes
-
-
-def configuration() -> dict[str, str]:
-    """Return the settings in force that have a value.
-
-    Slurm shows a hook that has several lines as Epilog[0], Epilog[1] and so on. The first is
-    returned.
-    """
-    shown = re.findall(r"^(\w+)(?:\[0\])? *= (.+)$", scontrol("show", "config"), re.MULTILINE)
-    return {name: value.strip() for name, value in shown if value.strip() != "(null)"}
 
 
 def scontrol(*arguments: str, user: str | None = None) -> str:

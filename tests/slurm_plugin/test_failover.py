@@ -71,7 +71,7 @@ class ServiceWithADrain:
         self.posted = []
 
     def get(self, path, kind):
-        return [DRAIN]
+        return {"/actions": [DRAIN], "/silence": 0}[path]
 
     def post(self, path, body, kind):
         self.posted.append(path)

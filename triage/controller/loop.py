@@ -23,6 +23,7 @@ INTERVAL_S = 0.5
 # The most that a round spends on announcing, so that a backlog of jobs never delays a drain.
 ANNOUNCING_S = 1
 _NODE_POLL_RETRY_S = 5
+STANDS_IN_AFTER_S = 120  # Beyond two missed listings of the nodes.
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +55,8 @@ class Controller:
         self.scheduler = scheduler
         self.node_poll_s = node_poll_s
         self._nodes_due_at = 0.0
+        self._listed_at = 0.0
+        self._stands_in = False
         self._unreported: Outcome | None = None
 
     def run(self) -> None:
@@ -84,7 +87,15 @@ class Controller:
             raise TriageError("; ".join(dict.fromkeys(problems)))
 
     def _is_in_charge(self) -> bool:
-        return not isinstance(self.scheduler, HasBackups) or self.scheduler.is_in_charge()
+        if not isinstance(self.scheduler, HasBackups) or self.scheduler.is_in_charge():
+            self._stands_in = False
+            return True
+        # The replica in control may have no controller. So stand in until another one is heard.
+        since_our_listing_s = time.monotonic() - self._listed_at
+        silence_s = self.client.get("/silence", float)
+        ours_was_last = self._stands_in and silence_s >= since_our_listing_s
+        self._stands_in = ours_was_last or silence_s > 2 * self.node_poll_s + STANDS_IN_AFTER_S
+        return self._stands_in
 
     def _nodes(self) -> list[NodeState]:
         """List the nodes. That waits out a failover, after which the other controller must act."""
@@ -99,7 +110,8 @@ class Controller:
         # The first time stands only if the call fails, so that it is tried again soon.
         self._nodes_due_at = time.monotonic() + min(self.node_poll_s, _NODE_POLL_RETRY_S)
         self.client.post("/nodes", self._nodes(), bool)
-        self._nodes_due_at = time.monotonic() + self.node_poll_s
+        self._listed_at = time.monotonic()
+        self._nodes_due_at = self._listed_at + self.node_poll_s
 
     def _carry_out_actions(self) -> None:
         self._report_outcome()
