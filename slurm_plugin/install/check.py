@@ -27,7 +27,10 @@ from triage.settings.schema import Settings, read_token
 from triage.util.errors import TriageError
 
 _INSTALL = "Run `nccl-triage slurm install`, and do as it says."
-_START = "Start it with `systemctl start nccl-triage`, and check `url` and the firewall."
+_START = (
+    "Start it with `systemctl start nccl-triage`, read `journalctl -u nccl-triage`, "
+    "and check `url` and the firewall."
+)
 
 
 def run_checks(settings: Settings) -> Iterator[Check]:
@@ -59,7 +62,10 @@ def _hook_checks(settings: Settings, conf: SlurmConf) -> Iterator[Check]:
 
 
 def _node_checks(settings: Settings) -> Iterator[Check]:
-    fix = f"{_START} If it refuses the token, install this node again with a new one."
+    fix = (
+        f"If the token is refused, delete {settings.node.token_file}, and install this node again "
+        "with a new one. Otherwise check `url`, the firewall, and that the service runs."
+    )
     yield _run_test("node token", fix, partial(_node_token, settings))
     fix = "Set node.kernel_log to /dev/kmsg, or to a file that only the kernel's lines reach."
     yield _run_test("kernel log", fix, partial(_kernel_log, settings))

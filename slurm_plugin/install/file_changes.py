@@ -30,6 +30,13 @@ class FileChanges:
         elif owner:
             self._give(path, owner)
 
+    def give_contents(self, folder: Path, owner: str) -> None:
+        """Give the files in a folder to its owner too, as after root has restored a backup."""
+        for path in sorted(folder.glob("*")) if os.access(folder, os.R_OK) else []:
+            is_anothers = path.lstat().st_uid != folder.stat().st_uid
+            if is_anothers and self._announce(f"give {path} to {owner}"):
+                os.lchown(path, folder.stat().st_uid, -1)  # The owner may have made it a link.
+
     def file(self, path: Path, data: bytes, mode: int = 0o644, owner: str | None = None) -> None:
         """Write a file atomically, so that a running hook keeps the script it started with."""
         if not self.dry_run:

@@ -23,6 +23,7 @@ def proxy_file() -> Path:
 def set_up_service(changes: FileChanges, settings: Settings) -> None:
     changes.user(SERVICE_USER)
     changes.folder(settings.service.data_dir, 0o700, SERVICE_USER)
+    changes.give_contents(settings.service.data_dir, SERVICE_USER)
     admin_token = own_token(changes, settings, "admin", settings.admin.token_file)
     changes.token(settings.admin.token_file, admin_token, "root")
     changes.keep_private(proxy_file())

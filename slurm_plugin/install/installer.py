@@ -155,7 +155,10 @@ def _require_unused(conf: SlurmConf, placements: dict[str, HookPlacement]) -> No
         steps.append(f"remove {PLUGIN} from {conf.plugstack_to_edit}")
     if steps:
         todo = "; ".join(steps)
-        raise TriageError(f"Slurm still uses the hooks. In slurm.conf, {todo}; then reconfigure")
+        raise TriageError(
+            f"Slurm still uses the hooks. In slurm.conf, {todo}; "
+            "then restart slurmctld, and reconfigure"
+        )
 
 
 def _write_hooks(

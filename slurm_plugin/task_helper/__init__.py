@@ -11,11 +11,15 @@ Every task waits for its answer, so the package imports only the standard librar
 import os
 import signal
 import sys
+import time
 
 from slurm_plugin.task_helper.old_torch import has_old_torch
 
 # A process that a dead file server holds for this long is ended by SIGALRM.
 STUCK_AFTER_S = 30
+MANY_STEPS = 20
+_MANY_STEPS_WITHIN_S = 600
+_STEPS_LOOKED_BACK = 500
 
 
 def main(step_folder: str, task_pid: str, place: str) -> None:
@@ -26,7 +30,8 @@ def main(step_folder: str, task_pid: str, place: str) -> None:
     is_first_task = os.environ.get("SLURM_LOCALID", "0") == "0"
     watcher = None
     try:
-        if is_first_task and os.environ.get("NCCL_TRIAGE_FIND_OUTPUT") != "0":
+        is_wanted = os.environ.get("NCCL_TRIAGE_FIND_OUTPUT") != "0"
+        if is_first_task and is_wanted and not follows_many_short_steps(step_folder):
             from slurm_plugin.task_helper.watcher import Watcher
 
             # The first look comes before the task starts, while srun's files are still unwritten.
@@ -36,6 +41,24 @@ def main(step_folder: str, task_pid: str, place: str) -> None:
     _answer("old" if has_old_torch(os.environ, sees_its_files=place == "host") else "unknown")
     if watcher:
         watcher.run()
+
+
+def follows_many_short_steps(step_folder: str) -> bool:
+    """Return whether the job starts step after step on this node, as a task farm does.
+
+    Under proctrack/cgroup, slurmstepd sleeps for a second if it finds that a helper has outlived
+    its task, however briefly. That is nothing to a training, but would slow such a job down.
+    """
+    start, _, step_id = step_folder.rpartition("step")
+    if not step_id.isdecimal():
+        return False
+    recent = 0
+    for earlier in range(max(int(step_id) - _STEPS_LOOKED_BACK, 0), int(step_id)):
+        try:
+            recent += time.time() - os.stat(f"{start}step{earlier}").st_mtime < _MANY_STEPS_WITHIN_S
+        except FileNotFoundError:
+            continue  # That step ran on other nodes.
+    return recent >= MANY_STEPS
 
 
 def _answer(word: str) -> None:

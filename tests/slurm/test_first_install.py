@@ -22,6 +22,9 @@ def test_the_documented_steps_work_and_a_job_that_began_before_them_ends_as_usua
         assert f"would write {SETTINGS}" in cluster.run(*TRIAGE, "slurm", "install", "--dry-run")
         assert cluster.run("ls", "/etc/nccl-triage", "/var/lib", check=False) == "/var/lib:"
         printed = cluster.run(*TRIAGE, "slurm", "install")
+        secret = "/var/lib/nccl-triage/service/secret"
+        cluster.run("chown", "root", secret)  # As when root has restored a backup.
+        assert f"# give {secret} to nccl-triage\n" in cluster.run(*TRIAGE, "slurm", "install")
         cluster.start_daemon("service")
         cluster.start_daemon("controller")
         settings = cluster.run("cat", SETTINGS)

@@ -4,10 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
-from slurm_plugin.task_helper import labelled_output
+from slurm_plugin.task_helper import follows_many_short_steps, labelled_output
 from slurm_plugin.task_helper.old_torch import has_old_torch
 from slurm_plugin.task_helper.watcher import Watcher
 from tests.support.waiting import eventually
@@ -94,3 +95,20 @@ def test_a_tasks_logs_are_noted_and_its_data_and_a_strangers_logs_are_not(tmp_pa
         "prepare.log": (0, 3, None),
         "worker.log": (0, 3, 5),
     }
+
+
+@pytest.mark.parametrize(
+    ("earlier_steps", "age_s", "stays_away"),
+    [
+        (range(19), 0, False),
+        (range(20), 0, True),
+        (range(0, 80, 4), 0, True),
+        (range(80), 700, False),
+    ],
+)
+def test_no_helper_stays_beside_one_of_many_short_steps(tmp_path, earlier_steps, age_s, stays_away):
+    for step in earlier_steps:
+        (tmp_path / f"step{step}").mkdir()
+        os.utime(tmp_path / f"step{step}", (time.time() - age_s,) * 2)
+    assert follows_many_short_steps(f"{tmp_path}/step80") is stays_away
+    assert not follows_many_short_steps(f"{tmp_path}/step-batch")

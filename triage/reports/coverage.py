@@ -15,7 +15,7 @@ from triage.util.text import printable
 
 _START_AGENT = "Run `systemctl start nccl-triage-agent` there, and read its journal."
 _FIXES: dict[NodeStatus, str] = {
-    "token refused": "Install the node again with a new token.",
+    "token refused": "Delete its node.token, and install the node again with a new token.",
     "silent": "Run `nccl-triage slurm check` there.",
     "never heard": f"Install the node, if it runs jobs. {_START_AGENT}",
     "agent down": _START_AGENT,

@@ -18,6 +18,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError
 from starlette.types import Lifespan
 
 from triage.service import workers
+from triage.service.clock import Clock
 from triage.service.context import Context
 from triage.service.incidents.batch_writer import BatchWriter
 from triage.service.notify import outbox
@@ -115,8 +116,9 @@ def server(app: FastAPI, settings: ServiceSettings) -> uvicorn.Server:
 
 def serve(settings: Settings, adjust: Callable[[uvicorn.Config], None] = lambda _: None) -> None:
     """Run the service until it is terminated. `adjust` may change the server before it starts."""
-    context = Context(settings)
-    messenger = slack_for(settings.slack, context.clock)
+    clock = Clock()
+    messenger = slack_for(settings.slack, clock)  # If it refuses a setting, nothing is stored yet.
+    context = Context(settings, clock)
     http = server(create_app(context, messenger), settings.service)
     adjust(http.config)
     listener = listen(settings.service.host, settings.service.port)
