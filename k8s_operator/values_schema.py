@@ -132,6 +132,9 @@ def values_schema() -> Json:
     settings = Settings.model_json_schema()
     schema = _simplified(values, values["$defs"], as_text=False)
     schema["properties"]["settings"] = _simplified(settings, settings["$defs"], as_text=True)
+    # The chart's probes and its Service use this port.
+    service = schema["properties"]["settings"]["properties"]["service"]
+    service["properties"]["port"] = {"enum": [8470, "8470", None]}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "$comment": "Written by `python -m k8s_operator.values_schema`. Do not edit.",
@@ -152,9 +155,20 @@ def _simplified(schema: Json, definitions: Json, as_text: bool) -> Json:
         simple["properties"] = {name: inner(each) for name, each in schema["properties"].items()}
     if "anyOf" in schema:
         simple["anyOf"] = [inner(each) for each in schema["anyOf"]]
-    if as_text and simple.get("type") in _AS_TEXT:
-        simple["pattern"] = _AS_TEXT[simple["type"]]
-        simple["type"] = [simple["type"], "string"]
+    kind = simple.get("type")
+    if kind is None:
+        return simple
+    # With null, Helm users take a value away.
+    simple["type"] = list(dict.fromkeys([kind, "null"]))
+    if "enum" in simple:
+        simple["enum"] = [*simple["enum"], None]
+    # A template would take the text "false" for true, so only a setting may be such text.
+    if kind == "integer" or (as_text and kind in _AS_TEXT):
+        simple["type"].append("string")
+        simple["pattern"] = _AS_TEXT[kind]
+    if as_text and kind == "boolean":
+        simple["type"].append("integer")
+        simple |= {"minimum": 0, "maximum": 1}
     return simple
 
 

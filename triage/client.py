@@ -19,6 +19,10 @@ class Refused(TriageError):
     """The service understood the request and will never accept it."""
 
 
+class Unauthorized(TriageError):
+    """The service does not accept the token. The request may succeed with another."""
+
+
 class Client:
     """Calls the service with one role's token. Every failure is raised as a TriageError."""
 
@@ -87,4 +91,6 @@ def _error_for(response: requests.Response) -> TriageError:
     problem = f"the service answered {response.status_code}: {detail}"
     if response.status_code in (413, 422):
         return Refused(problem)
+    if response.status_code == 401:
+        return Unauthorized(problem)
     return TriageError(problem)

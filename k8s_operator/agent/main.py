@@ -30,6 +30,7 @@ from triage.util.periodic import periodic, start_periodic
 TICK_S = 0.2  # An emptyDir can be gone within a second of its pod's end.
 KERNEL_LOG_INTERVAL_S = 2
 _TOKEN_INTERVAL_S = 600  # The service's secret may be replaced, which ends every token.
+_TOKEN_RETRY_S = 2
 _HEARTBEAT = Path("/tmp/alive")  # The pod's probes look at this file's age.
 _HEARTBEAT_INTERVAL_S = 5
 
@@ -94,6 +95,9 @@ class Agent:
             refresh_node_token(self.settings)
             self._token_due_at = time.time() + _TOKEN_INTERVAL_S
         upload.send_all(self.settings, self.spool, self.node)
+
+    def renew_token_soon(self) -> None:
+        self._token_due_at = min(self._token_due_at, time.time() + _TOKEN_RETRY_S)
 
     def node_name(self) -> str:
         return self.node
@@ -165,7 +169,7 @@ def run(settings: Settings, node: str) -> None:
     dump_dirs.mkdir(parents=True, exist_ok=True)
     dump_dirs.chmod(0o1777)  # Each pod's folder inherits this mode, and a pod may be any user.
     agent = Agent(settings, node)
-    node_agent.start(settings, agent)
+    node_agent.start(settings, agent, on_refusal=agent.renew_token_soon)
     start_periodic("raising alarms", agent.raise_alarms, TICK_S)
     start_periodic("sending", agent.send, 0.5)
     start_periodic("collecting", agent.collect, 0.5)

@@ -90,6 +90,8 @@ def test_the_sites_own_issuer_is_used_alone():
         ("settings.policy.strikes=1", "strikes"),
         ("settings.policy.strike_luck=low", "strike_luck"),
         ("settings.service.public_url=triage.example.org", "public_url"),
+        ("settings.service.port=9000", "port"),
+        ("settings.capture_stacks=2", "capture_stacks"),
         ("certificate.secret=own-tls", "needs certificate.caBundle"),
         ("certificate.secret=nccl-triage-tls", "another name"),
         ("certificate.secret=own-tls,certificate.certManager=true", "either"),
@@ -104,6 +106,23 @@ def test_a_wrong_key_or_value_is_refused_by_name(option, named):
 def test_every_setting_is_accepted_at_its_default():
     defaults = Settings().model_dump(mode="json", exclude_none=True)
     assert settings_in(render({"settings": defaults})).policy == Settings().policy
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--set-string=operator.replicas=1",
+        "--set=settings.policy.mode=null",
+        "--set=settings.slack=null",
+        "--set=settings=null",
+        "--set=global=null",
+        "--set=agent.nodeSelector=null",
+        "--set=service.resources.limits.cpu=null",
+        "--set=settings.old_torch=0",
+    ],
+)
+def test_a_null_or_a_quoted_number_is_accepted_and_changes_no_setting(option):
+    assert settings_in(render({}, option)) == settings_in(render({}))
 
 
 def test_a_fraction_is_accepted_though_set_makes_text_of_it():

@@ -77,6 +77,7 @@ def test_every_node_is_heard_and_one_with_no_job_is_cordoned_for_a_fatal_fault(s
     assert all(node["last_heard"] for node in site.triage("nodes"))
     eventually(lambda: pods_on_n3() == {"nccl-triage"})
 
+    site.triage("token", "revoke", "node", "n3")  # The agent gets a new one as it is refused.
     site.log_in_kernel("n3", XID_79)
     assert eventually(site.cordoned) == ["n3"]
     assert "Xid 79" in site.get("node", "n3")["metadata"]["annotations"]["nccl-triage/reason"]

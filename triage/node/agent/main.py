@@ -6,9 +6,10 @@ It sends each fatal fault in the kernel log at once, and a heartbeat now and the
 
 import subprocess
 import sys
-import threading
 import time
+from collections.abc import Callable
 
+from triage.client import Unauthorized
 from triage.node import disk, heartbeat, job_folder
 from triage.node.agent.faults import FaultWatch
 from triage.node.local_jobs import LocalJobs, load_local_jobs
@@ -22,21 +23,31 @@ _LEFTOVERS_INTERVAL_S = 15
 _STUBBORN_LEFTOVERS_S = 300
 
 
-def start(settings: Settings, jobs: LocalJobs, stop: threading.Event | None = None) -> None:
-    """Start the agent's threads. Each has its own, so that a slow service delays no reading."""
+def start(
+    settings: Settings, jobs: LocalJobs, on_refusal: Callable[[], None] = lambda: None
+) -> None:
+    """Start the agent's threads. `on_refusal` is called whenever the node's token is refused."""
     faults = FaultWatch(settings, jobs)
-    interval_s = settings.node.heartbeat_s
+    heartbeat_s = settings.node.heartbeat_s
 
     def send_heartbeat() -> None:
-        heartbeat.send(settings, jobs.node_name(), interval_s)
+        heartbeat.send(settings, jobs.node_name(), heartbeat_s)
 
-    start_periodic("watching the kernel log", faults.step, KERNEL_LOG_INTERVAL_S, stop=stop)
+    def noting_refusals(work: Callable[[], None]) -> None:
+        try:
+            work()
+        except Unauthorized:
+            on_refusal()
+            raise
+
+    start_periodic(
+        "watching the kernel log", lambda: noting_refusals(faults.step), KERNEL_LOG_INTERVAL_S
+    )
     start_periodic(
         "sending the heartbeat",
-        send_heartbeat,
-        interval_s,
-        longest_backoff_s=min(interval_s, _LONGEST_HEARTBEAT_BACKOFF_S),
-        stop=stop,
+        lambda: noting_refusals(send_heartbeat),
+        heartbeat_s,
+        longest_backoff_s=min(heartbeat_s, _LONGEST_HEARTBEAT_BACKOFF_S),
     )
 
 

@@ -73,6 +73,13 @@ securityContext:
     - {name: settings, mountPath: /etc/nccl-triage, readOnly: true}
     - {name: secret, mountPath: /run/secret, readOnly: true}
     - {name: tokens, mountPath: /run/tokens}
+    {{- if eq .role "admin" }}
+    {{- /* With the database, a token that was revoked is replaced. */}}
+    - {name: data, mountPath: /data}
+    {{- if .root.Values.databaseSecret }}
+    - {name: database, mountPath: /run/database, readOnly: true}
+    {{- end }}
+    {{- end }}
 {{- end }}
 
 {{- define "nccl-triage.settings" -}}
@@ -103,5 +110,5 @@ securityContext:
 {{- $kind := ternary "webhook" "token" .Values.slackWebhook }}
 {{- $_ := set $ours "slack" (dict (printf "%s_file" $kind) (printf "/run/slack/%s" $kind)) }}
 {{- end }}
-{{- toToml (mergeOverwrite $ours (deepCopy .Values.settings)) }}
+{{- toToml (mergeOverwrite $ours (deepCopy (.Values.settings | default dict))) }}
 {{- end }}

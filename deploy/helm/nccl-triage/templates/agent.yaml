@@ -16,7 +16,7 @@ spec:
     spec:
       {{- include "nccl-triage.pod" . | nindent 6 }}
       serviceAccountName: nccl-triage-agent
-      nodeSelector: {{ toJson (merge (dict "kubernetes.io/os" "linux") .Values.agent.nodeSelector) }}
+      nodeSelector: {{ toJson (merge (dict "kubernetes.io/os" "linux") (.Values.agent.nodeSelector | default dict)) }}
       tolerations: {{ toJson .Values.agent.tolerations }}
       containers:
         - name: agent

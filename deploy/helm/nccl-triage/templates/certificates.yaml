@@ -70,7 +70,7 @@ spec:
 {{- $data := dig "data" dict (lookup "v1" "Secret" $.Release.Namespace $name) }}
 {{- if not $data }}
 {{- $ca := genCA "nccl-triage" 3650 }}
-{{- $own := genSignedCert $host nil (list $host) 3650 $ca }}
+{{- $own := genSignedCert $host nil (list $host "localhost") 3650 $ca }}
 {{- $data = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $own.Cert) "tls.key" (b64enc $own.Key) }}
 {{- end }}
 {{- if eq $host $operator }}
