@@ -246,9 +246,11 @@ def test_another_nodes_token_does_not_get_that_node_drained(cluster):
     tokens["n2"].write_text(tokens["n1"].read_text())
     try:
         cluster.start_agent("n2")
-        log_in_kernel(cluster, "n2")
-        eventually(lambda: "Xid 79" in cursor_file(cluster, "n2").read_text())
         eventually(lambda: statuses(cluster) == ALL_OK | {"n2": "token refused"})
+        log_in_kernel(cluster, "n2")
+        agents_log = cluster.root / "agent-n2.log"
+        refused = "watching the kernel log failed: the service answered 403"
+        eventually(lambda: refused in agents_log.read_text())
         assert cluster.triage("quarantine", "list") == []
     finally:
         tokens["n2"].write_text(own)
