@@ -2,13 +2,13 @@
 
 import os
 import re
-from typing import NamedTuple
 
 
-class Mount(NamedTuple):
-    device: str
-    root: str  # The folder of that device which is mounted.
-    point: str
+class Mount:
+    def __init__(self, device: str, root: str, point: str) -> None:
+        self.device = device
+        self.root = root  # The folder of that device which is mounted.
+        self.point = point
 
 
 def all_pids() -> set[int]:

@@ -10,10 +10,9 @@ import select
 import signal
 import stat
 import time
-from pathlib import Path
 
 from slurm_plugin.task_helper import STUCK_AFTER_S, labelled_output, processes
-from triage.node.collect.step_notes import MAX_OUTPUTS, MAX_WORK_DIRS, Output, StepNotes
+from slurm_plugin.task_helper.notes import MAX_OUTPUTS, MAX_WORK_DIRS, Output, StepNotes
 
 _STDOUT, _STDERR = 1, 2
 # The pauses between looks start short, to see a task before it has written anything.
@@ -31,8 +30,8 @@ class Watcher:
     """It takes its first look as it is made."""
 
     def __init__(self, step_folder: str, task_pid: int) -> None:
-        self._folder = Path(step_folder)
-        self._is_batch_script = self._folder.name == "step-batch"
+        self._folder = step_folder
+        self._is_batch_script = os.path.basename(step_folder) == "step-batch"
         self._slurmstepd = processes.parent_of(task_pid)
         self._notes = StepNotes(
             node_index=_number(os.environ.get("SLURM_NODEID")) or 0,

@@ -1,17 +1,20 @@
 """The helper beside a task, without Slurm. tests/slurm/test_launchers.py has the hooks run it."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
 import time
+from dataclasses import asdict
 
 import pytest
 
-from slurm_plugin.task_helper import follows_many_short_steps, labelled_output
+from slurm_plugin.task_helper import follows_many_short_steps, labelled_output, notes
 from slurm_plugin.task_helper.old_torch import has_old_torch
 from slurm_plugin.task_helper.watcher import Watcher
 from tests.support.waiting import eventually
+from triage.node.collect import step_notes
 from triage.node.collect.task_output import read_notes
 
 
@@ -112,3 +115,11 @@ def test_no_helper_stays_beside_one_of_many_short_steps(tmp_path, earlier_steps,
         os.utime(tmp_path / f"step{step}", (time.time() - age_s,) * 2)
     assert follows_many_short_steps(f"{tmp_path}/step80") is stays_away
     assert not follows_many_short_steps(f"{tmp_path}/step-batch")
+
+
+def test_the_helper_writes_every_field_that_the_collector_reads(tmp_path):
+    written = notes.StepNotes(node_index=1, node_count=2)
+    written.outputs.append(notes.Output("/out", 5.0, inode=7, start=0))
+    written.save(str(tmp_path), unless="")
+    expected = step_notes.StepNotes(1, 2, [step_notes.Output("/out", 5.0, 7, 0)])
+    assert json.loads((tmp_path / step_notes.FILE_NAME).read_text()) == asdict(expected)

@@ -1,20 +1,12 @@
 """What was seen of one step on this node while it ran: above all, the files that it wrote to.
 
-slurm_plugin/task_helper writes these notes as the job's user, and task_output.py reads them. A job
-may begin under one release and end under the next, so a new field needs a default. Tasks wait while
-the writer starts, so this uses only the standard library.
+slurm_plugin/task_helper/notes.py writes these as the job's user, and task_output.py reads them. A
+job may begin under one release and end under the next, so a new field needs a default.
 """
 
-import json
-import os
-from dataclasses import asdict, dataclass, field
-from pathlib import Path
-
-from triage.util.atomic_write import atomic_write
+from dataclasses import dataclass, field
 
 FILE_NAME = ".notes.json"  # It is hidden, so that it is not taken for a dump.
-MAX_OUTPUTS = 256
-MAX_WORK_DIRS = 8
 
 
 @dataclass
@@ -33,10 +25,8 @@ class Output:
     world_size: int | None = None
 
     def add_writer(self, other: "Output") -> None:
-        if other.task != self.task:
-            self.task = None
-        if other.rank != self.rank:
-            self.rank = None
+        self.task = self.task if self.task == other.task else None
+        self.rank = self.rank if self.rank == other.rank else None
 
 
 @dataclass
@@ -44,19 +34,6 @@ class StepNotes:
     node_index: int
     node_count: int
     outputs: list[Output] = field(default_factory=list)
-    has_overflowed: bool = False  # Older outputs were dropped to keep within MAX_OUTPUTS.
+    has_overflowed: bool = False  # Older outputs were dropped to keep within a limit.
     # Each working directory as its process calls it, and as the node does.
     work_dirs: dict[str, str] = field(default_factory=dict)
-
-    def save(self, step_folder: Path, unless: str) -> str:
-        """Write the notes, unless they are still that text, and return their text.
-
-        Either way, the file's time then shows when the step was last seen to run.
-        """
-        text = json.dumps(asdict(self))
-        if text == unless:
-            os.utime(step_folder / FILE_NAME)
-        else:
-            with atomic_write(step_folder / FILE_NAME) as file:
-                file.write(text.encode())
-        return text
