@@ -17,7 +17,7 @@ from triage.service.clock import Clock
 from triage.service.credentials import Token
 from triage.service.store.database import Database
 from triage.service.store.tables import ClusterRow, NodeRow
-from triage.service.tokens import row_for
+from triage.service.tokens import store_last_uses
 
 # An agent is overdue once it has missed this many heartbeats.
 _MISSED_HEARTBEATS = 3
@@ -63,9 +63,8 @@ class _Notes:
             for row in _node_rows(session, cluster, by_node):
                 for change in by_node[row.name].values():
                     change(row)
-        with session.no_autoflush:
-            for token, used_at in self.used_tokens.items():
-                row_for(session, token).last_used_at = used_at
+        if self.used_tokens:
+            store_last_uses(session, self.used_tokens)
 
 
 class Sightings:

@@ -6,9 +6,10 @@ works. It enters the register when it is issued, or else when it is first used.
 
 import logging
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sqlalchemy import delete, select
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
@@ -51,7 +52,7 @@ class TokenRegister:
             else:
                 serial = ""
             token = self._credentials.sign(caller, serial, expires_at)
-            row = row_for(session, token)
+            row = _row_for(session, token)
             row.issued_at = row.issued_at or self._clock.now()
         return token.text
 
@@ -93,13 +94,13 @@ class TokenRegister:
         """Revoke one token, given whole or by its id. Returns nothing if there is no such token."""
         token = self._credentials.read(id_or_token)
         with self._database.transaction() as session:
-            row = row_for(session, token) if token else session.get(TokenRow, id_or_token)
+            row = _row_for(session, token) if token else session.get(TokenRow, id_or_token)
             return self._revoke(session, [row] if row else [])
 
     def revoke_all_of(self, caller: Caller) -> list[TokenInfo]:
         """Revoke all of a holder's tokens, with the one that release 0.1 would have issued."""
         with self._database.transaction() as session:
-            row_for(session, self._credentials.sign(caller))
+            _row_for(session, self._credentials.sign(caller))
             return self._revoke(session, self._rows_of(session, caller))
 
     def _revoke(self, session: Session, rows: Sequence[TokenRow]) -> list[TokenInfo]:
@@ -134,12 +135,24 @@ class TokenRegister:
         return self._credentials.sign(caller, row.serial, expires_at).id == row.id
 
 
-def row_for(session: Session, token: Token) -> TokenRow:
+def store_last_uses(session: Session, used_at: Mapping[Token, float]) -> None:
+    """Note when tokens were used, in one statement, since a large job's nodes report together."""
+    rows = [_columns(token) | {"last_used_at": at} for token, at in used_at.items()]
+    dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
+    insert = dialect.insert(TokenRow)
+    newer = {"last_used_at": insert.excluded.last_used_at}
+    session.execute(insert.on_conflict_do_update(index_elements=["id"], set_=newer), rows)
+
+
+def _row_for(session: Session, token: Token) -> TokenRow:
     """Return the token's row, and add one if the register does not have it yet."""
     row = session.get(TokenRow, token.id)
     if row is None:
-        row = TokenRow(
-            id=token.id, serial=token.serial, expires_at=token.expires_at, **token.caller._asdict()
-        )
+        row = TokenRow(**_columns(token))
         session.add(row)
     return row
+
+
+def _columns(token: Token) -> dict[str, object]:
+    own = {"id": token.id, "serial": token.serial, "expires_at": token.expires_at}
+    return {**own, **token.caller._asdict()}
