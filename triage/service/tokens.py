@@ -9,14 +9,13 @@ import secrets
 from collections.abc import Mapping, Sequence
 
 from sqlalchemy import delete, select
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Session
 
 from triage.model.admin_api import TokenInfo
 from triage.service.clock import Clock
 from triage.service.credentials import Caller, Credentials, Token
-from triage.service.store.database import Database
+from triage.service.store.database import Database, upsert_into
 from triage.service.store.tables import SignInRow, TokenRow
 
 REVOCATIONS_CACHED_S = 1
@@ -138,8 +137,7 @@ class TokenRegister:
 def store_last_uses(session: Session, used_at: Mapping[Token, float]) -> None:
     """Note when tokens were used, in one statement, since a large job's nodes report together."""
     rows = [_columns(token) | {"last_used_at": at} for token, at in used_at.items()]
-    dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
-    insert = dialect.insert(TokenRow)
+    insert = upsert_into(session, TokenRow)
     newer = {"last_used_at": insert.excluded.last_used_at}
     session.execute(insert.on_conflict_do_update(index_elements=["id"], set_=newer), rows)
 

@@ -6,7 +6,6 @@ triage/policy does no I/O, so this module is its connection to the database.
 from collections.abc import Iterable, Sequence
 
 from sqlalchemy import ColumnElement, func, select
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import Session
 
 from triage.model.policy import AttemptRef, Hang, HostEvent
@@ -15,6 +14,7 @@ from triage.policy.strikes import StrikeHistory
 from triage.service.clock import DAY_S
 from triage.service.context import Context
 from triage.service.quarantine.states import HOLDING
+from triage.service.store.database import upsert_into
 from triage.service.store.tables import (
     AttemptRow,
     AuditRow,
@@ -90,8 +90,7 @@ def count_job(session: Session, cluster: str, hosts: Sequence[str], ended_at: fl
     day = int(ended_at // DAY_S)
     rows = [{"cluster": cluster, "day": day, "host": host, "jobs": 1} for host in set(hosts)]
     if rows:
-        dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
-        one_more = dialect.insert(JobCountRow).on_conflict_do_update(
+        one_more = upsert_into(session, JobCountRow).on_conflict_do_update(
             index_elements=["cluster", "day", "host"], set_={"jobs": JobCountRow.jobs + 1}
         )
         session.execute(one_more, rows)

@@ -15,9 +15,11 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session
 
+from triage.service.store.tables import Base
 from triage.settings.schema import ServiceSettings, read_token
 from triage.util.atomic_write import create_for_folders_owner
 from triage.util.errors import TriageError
@@ -57,6 +59,13 @@ class Database:
             session.begin(),
         ):
             yield session
+
+
+def upsert_into(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.Insert:
+    """Return an INSERT that has `on_conflict_do_update`, in the dialect of this database."""
+    dialect = sqlite if session.get_bind().dialect.name == "sqlite" else postgresql
+    insert: sqlite.Insert | postgresql.Insert = dialect.insert(table)
+    return insert
 
 
 def _sqlite(path: Path) -> Engine:
