@@ -6,13 +6,13 @@ import time
 import pytest
 import zstandard
 
+from slurm_plugin.task_helper.notes import Output, StepNotes
 from tests.support.analysis import analyze, gaps, named
 from tests.support.log_lines import cancelled, timeout, traceback, write_job
 from triage.diagnosis.diagnose import diagnose
 from triage.model.node_report import HostFacts, NodeReport
 from triage.node.collect import task_output, user_files
 from triage.node.collect.collector import attempt_of
-from triage.node.collect.step_notes import Output, StepNotes
 from triage.node.job_folder import JobIdentity, JobRecord
 from triage.readers.job_files import JobFileReader
 from triage.readers.known_issues.catalogue import Catalogue
@@ -102,7 +102,8 @@ class Job:
         with open(path, "a") as file:
             file.write(text)
         opened_at, closed_at = (self.started_at + seconds for seconds in span)
-        output = Output(str(path), opened_at, path.stat().st_ino, 0, closed_at, **writer)
+        output = Output(str(path), opened_at, path.stat().st_ino, 0)
+        vars(output).update(closed_at=closed_at, **writer)
         self.notes[node].outputs.append(output)
         return path
 
