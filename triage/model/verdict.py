@@ -24,6 +24,7 @@ BUGS: tuple[Cause, ...] = ("collective_mismatch", "argument_mismatch", "deadlock
 Confidence = Literal["high", "medium", "low"]
 NextStep = Literal["retry", "retry_elsewhere", "fix_first", "investigate"]
 Blame = Literal["code", "machine", "unknown"]
+JobState = Literal["hanging", "resumed", "ended"]
 Role = Literal["culprit", "candidate", "waiting", "finished", "no_dump"]
 
 
@@ -137,6 +138,7 @@ class Verdict(BaseModel):
     advice: list[Advice]
     details: Details
     findings: list[Finding] = []  # The leading one is first. Release 0.1 stored none.
+    state: JobState = "ended"
 
     @property
     def signature(self) -> Signature | None:

@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from triage.model.fields import first_problem
 from triage.model.policy import Policy
+from triage.model.watch_times import DEFAULT_WAIT_S, LONGEST_WAIT_S, SHORTEST_WAIT_S
 from triage.settings.file import (
     ETC,
     PREFIX,
@@ -105,6 +106,8 @@ class Settings(BaseSettings, env_prefix=PREFIX, env_nested_delimiter="__", extra
     known_issues_dir: Path | None = None
     capture_stacks: bool = False
     old_torch: bool = False
+    watch_jobs: bool = False
+    watch_wait_s: Annotated[float, Field(ge=SHORTEST_WAIT_S, le=LONGEST_WAIT_S)] = DEFAULT_WAIT_S
     service: ServiceSettings = ServiceSettings()
     node: NodeSettings = NodeSettings()
     controller: ControllerSettings = ControllerSettings()

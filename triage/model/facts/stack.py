@@ -1,4 +1,4 @@
-"""A rank's Python stacks, as the capture module saves them in a `.stack` file."""
+"""A rank's Python stacks, from py-spy or from the capture module. A `.stack` file holds one."""
 
 from typing import Annotated, Literal
 
@@ -8,6 +8,10 @@ from triage.model.facts.dump import Stack
 from triage.model.fields import Line, Rank, Timestamp
 
 SUFFIX = ".stack"
+MAX_FRAMES = 100
+MAX_STACKS = 32
+
+_Stacks = list[Annotated[Stack, Field(max_length=MAX_FRAMES)]]
 
 
 class RankStack(BaseModel):
@@ -15,10 +19,11 @@ class RankStack(BaseModel):
     rank: Rank
     host: Line  # As the rank gave it. The service replaces it with the reporting node's name.
     pod: Line | None = None
-    why: Literal["raised", "terminated", "timeout"]
+    # A `running` rank was looked at from outside, with no sign yet that its job had failed.
+    why: Literal["raised", "terminated", "timeout", "running"]
     at: Timestamp
     # One stack for each thread. The main thread's comes first.
-    threads: Annotated[
-        list[Annotated[Stack, Field(max_length=100)]], Field(min_length=1, max_length=32)
-    ]
+    threads: Annotated[_Stacks, Field(min_length=1, max_length=MAX_STACKS)]
+    # The different stacks of its child processes, such as a DataLoader's workers.
+    children: Annotated[_Stacks, Field(max_length=MAX_STACKS)] = []
     source: Line = ""

@@ -1,0 +1,87 @@
+"""What a watcher sees of a job that still runs. triage/node/watch makes it, and the judge reads it.
+
+All of it comes from the job's own files and processes, so its provenance is `job`. Nodes send these
+models to the service. So a field can be added with a default, but none can be renamed or removed.
+"""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field
+
+from triage.model.facts.dump import RankDump
+from triage.model.facts.gap import Gap
+from triage.model.facts.stack import RankStack
+from triage.model.fields import JobId, Line, Name, Rank, Timestamp
+from triage.util.ranges import MAX_RANKS
+
+MAX_WATCHED_RANKS = 256  # For one watcher.
+
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Effort(BaseModel, frozen=True):
+    """What a rank did in the last `span_s`, by /proc and by samples of its stack."""
+
+    span_s: Amount
+    cpu_s: Amount  # Of its main thread, and of all its child processes.
+    other_threads_cpu_s: Amount  # Without the pulse, and the threads that are known to poll.
+    io_bytes: Amount  # Read or written, in files, pipes and TCP sockets.
+    stack_count: Annotated[int, Field(ge=0)]  # How many different stacks its main thread had.
+
+
+class WatchedRank(BaseModel, frozen=True):
+    rank: Rank
+    process: Literal["running", "stopped", "gone"]
+    quiet_s: Amount  # How long ago it last began an operation. Side groups do not count.
+    # This is None for a rank that has not been quiet for long, or whose process is gone.
+    effort: Effort | None = None
+    holds_gil: bool = False  # One thread has kept the GIL, so the rank could write no dump.
+
+
+class Snapshot(BaseModel):
+    """One watcher's ranks of one world. It replaces that watcher's earlier snapshots of the world.
+
+    A watcher sends snapshots while some rank is quiet, and one more when none is any longer.
+    """
+
+    format_version: Literal[1] = 1
+    node: Name
+    pod: Name | None = None
+    # The ranks that called `init_process_group` together. A job may run several such worlds, one
+    # after the other or at once. Every node has the same name for a world.
+    world: Annotated[str, Field(max_length=100)]
+    world_size: Annotated[int, Field(gt=0, le=MAX_RANKS)]
+    taken_at: Timestamp  # By the node's clock, so it compares only with that node's times.
+    wait_s: Amount  # The site's wait, or the longer one that the job's owner chose.
+    next_in_s: Amount  # While a rank stays quiet, the next snapshot follows within this time.
+    ranks: Annotated[list[WatchedRank], Field(max_length=MAX_WATCHED_RANKS)]
+    # These are of the quiet ranks alone.
+    dumps: Annotated[list[RankDump], Field(max_length=MAX_WATCHED_RANKS)] = []
+    stacks: Annotated[list[RankStack], Field(max_length=MAX_WATCHED_RANKS)] = []
+    gaps: Annotated[list[Gap], Field(max_length=4 * MAX_WATCHED_RANKS)] = []
+
+    @property
+    def is_quiet(self) -> bool:
+        return any(rank.effort or rank.process == "gone" for rank in self.ranks)
+
+
+class RunningAttempt(BaseModel):
+    """An attempt that has not ended. Its fields are those of Attempt and of AttemptEnded."""
+
+    job_id: JobId
+    key: Annotated[str, Field(max_length=100)] = ""
+    restart: Annotated[int, Field(ge=0, lt=1 << 31)]
+    user: Line
+    started_at: Timestamp
+    # It is enough that one of the job's nodes knows these.
+    name: Line = ""
+    alias: Line = ""
+    notify: Line = ""
+
+
+class SnapshotReport(BaseModel):
+    """What a node's agent sends to the service."""
+
+    format_version: Literal[1] = 1
+    attempt: RunningAttempt
+    snapshot: Snapshot

@@ -1,0 +1,84 @@
+"""Take samples of ranks, and sum a rank's samples up as its Effort."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from triage.model.facts.dump import Stack
+from triage.model.facts.stack import MAX_STACKS
+from triage.model.snapshot import Effort
+from triage.node.watch import processes, py_spy, sockets
+from triage.node.watch.processes import ProcessTree, Usage
+from triage.node.watch.py_spy import Stacks
+from triage.util.errors import TriageError
+
+_MAX_CHILDREN = 64
+
+
+class Sample(NamedTuple):
+    at: float  # By the monotonic clock.
+    usage: Usage
+    traffic: dict[str, int]
+    stacks: Stacks | TriageError
+
+    @property
+    def main_stack(self) -> Stack | None:
+        return self.stacks.threads[0] if isinstance(self.stacks, Stacks) else None
+
+    @property
+    def gil_is_held(self) -> bool:
+        return isinstance(self.stacks, Stacks) and self.stacks.gil_is_held
+
+
+def take_samples(pulse_threads: Mapping[int, int | None]) -> dict[int, Sample]:
+    """Sample ranks, which are given as their pids with their pulses' threads.
+
+    A rank whose counters cannot be read is left out.
+    """
+    tree = ProcessTree()
+    by_socket = sockets.bytes_by_socket()
+    samples = {}
+    for pid, stacks in py_spy.read_stacks(list(pulse_threads)).items():
+        with contextlib.suppress(*processes.UNREADABLE):
+            usage = processes.usage(pid, tree, pulse_threads[pid])
+            family = [pid, *(process.pid for process in tree.descendants(pid))]
+            traffic = sockets.traffic_of(family, by_socket)
+            samples[pid] = Sample(time.monotonic(), usage, traffic, stacks)
+    return samples
+
+
+def effort_in(samples: Sequence[Sample]) -> Effort:
+    """Return what a rank did from the first of its samples to the last."""
+    cpu_s = other_threads_cpu_s = io_bytes = 0.0
+    # A total falls when a child is orphaned, so only the rises are added up.
+    for before, after in itertools.pairwise(samples):
+        cpu_s += max(after.usage.cpu_s - before.usage.cpu_s, 0)
+        io_bytes += max(after.usage.io_bytes - before.usage.io_bytes, 0)
+        for counter, count in after.traffic.items():
+            io_bytes += max(count - before.traffic.get(counter, 0), 0)
+        other_threads_cpu_s += after.usage.other_threads_cpu_s - before.usage.other_threads_cpu_s
+    return Effort(
+        span_s=samples[-1].at - samples[0].at,
+        cpu_s=cpu_s,
+        other_threads_cpu_s=max(other_threads_cpu_s, 0),
+        io_bytes=io_bytes,
+        stack_count=len({sample.main_stack for sample in samples} - {None}),
+    )
+
+
+def stacks_of_children(pid: int, tree: ProcessTree) -> list[Stack]:
+    """Return the different stacks of a rank's Python children, such as a DataLoader's workers."""
+    children = [child.pid for child in itertools.islice(tree.descendants(pid), _MAX_CHILDREN)]
+    answers = py_spy.read_stacks(children).values()
+    stacks = (_since_fork(answer.threads[0]) for answer in answers if isinstance(answer, Stacks))
+    return list(dict.fromkeys(filter(None, stacks)))[:MAX_STACKS]
+
+
+def _since_fork(stack: Stack) -> Stack:
+    """Drop the parent's frames, which a forked child still has."""
+    for depth, frame in enumerate(stack):
+        if frame.file.endswith("multiprocessing/process.py"):
+            return stack[: depth + 1]
+    return stack
