@@ -45,7 +45,7 @@ def find(inner_pid: int, started_tick: int, is_of_job: Callable[[int], bool]) ->
     """Return our pid for a process of the job that has this pid in its own namespace."""
     for pid in (inner_pid, *psutil.pids()):
         with contextlib.suppress(*UNREADABLE):
-            if _started_tick(pid) == started_tick and _inner_id(pid) == inner_pid:
+            if started_tick_of(pid) == started_tick and inner_id(pid) == inner_pid:
                 return pid if is_of_job(pid) else None
     return None
 
@@ -73,7 +73,7 @@ def usage(pid: int, tree: ProcessTree, pulse_thread: int | None = None) -> Usage
             if thread.id == pid:
                 cpu_s += thread_s
                 other_threads_cpu_s -= thread_s
-            elif _POLLERS.match(_read(folder, "comm")) or _inner_id(folder) == pulse_thread:
+            elif _POLLERS.match(_read(folder, "comm")) or inner_id(folder) == pulse_thread:
                 other_threads_cpu_s -= thread_s
                 io_bytes -= _io_bytes(folder)
     for descendant in tree.descendants(pid):
@@ -88,12 +88,12 @@ def _io_bytes(process: int | str) -> int:
     return sum(map(int, re.findall(r"[rw]char: (\d+)", _read(process, "io"))))
 
 
-def _inner_id(process: int | str) -> int:
+def inner_id(process: int | str) -> int:
     ids = re.search(r"^NSpid:.*?(\d+)$", _read(process, "status"), re.MULTILINE)
     return int(ids[1] if ids else str(process).rpartition("/")[2])
 
 
-def _started_tick(pid: int) -> int:
+def started_tick_of(pid: int) -> int:
     return int(_stat(pid)[19])
 
 
