@@ -11,6 +11,11 @@ from triage.model.verdict import Verdict
 
 def diagnose(evidence: Evidence) -> Verdict:
     case = Case(evidence)
-    found = precedence.findings(case, is_hung(case))
+    return explain(case, is_hung(case))
+
+
+def explain(case: Case, hung: bool) -> Verdict:
+    """Find and word the causes. For a job that still runs, the judge has decided `hung`."""
+    found = precedence.findings(case, hung)
     found = [common_bugs.add_reasons(case, finding) for finding in found]
     return write_verdict(case, hardware_fault.weigh(case, found))

@@ -8,7 +8,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from triage.diagnosis.diagnose import diagnose
+from triage.diagnosis.diagnose import explain
 from triage.diagnosis.live.effort import is_working
 from triage.diagnosis.state.case import Case
 from triage.model.common_bug import CommonBug
@@ -39,12 +39,12 @@ def judge(
     evidence = evidence_in(snapshots, common_bugs)
     case = Case(evidence)
     quiet = {rank for rank, seen in evidence.watched.items() if seen.effort}
-    waiting = quiet & set(case.ranks_that_were("waiting"))
+    waiting = quiet & case.ranks_that_were("waiting")
     others = set(range(snapshots[0].world_size)) - waiting
     watched = evidence.watched
     if not waiting or any(rank not in watched or is_working(watched[rank]) for rank in others):
         return None
-    verdict = diagnose(evidence).model_copy(update={"state": "hanging"})
+    verdict = explain(case, hung=True).model_copy(update={"state": "hanging"})
     place = str(verdict.findings[0].call_site) if verdict.findings else ""
     if place in known_pauses:
         return None

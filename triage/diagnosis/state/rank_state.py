@@ -211,6 +211,8 @@ class _Merger:
     def _is_surely_busy(self, facts: _Facts, most_logged_errors: bool, all_are_known: bool) -> bool:
         if facts.said_idle or frames.is_blocked_in_library(facts.captured_stack):
             return True
+        if facts.captured and facts.captured.why == "running":
+            return True
         if facts.trace is None:
             return False
         if facts.captured_stack and not facts.ended_by_exception and not self._job.may_hide_waits:

@@ -14,6 +14,7 @@ from triage.util.ranges import name_ranks
 
 _OTHER_THREADS_SHOWN = 3
 _UNCLASSED_QUOTED = 4
+_WHEN_SAVED = {"timeout": "at the timeout", "running": "while the job ran"}
 
 
 def stalled(case: Case, finding: Stalled) -> Account:
@@ -31,7 +32,7 @@ def stalled(case: Case, finding: Stalled) -> Account:
         summary += f", {duration(state.for_ms)} after its last collective"
     awaited = _awaited_call(finding)
     summary += ", and the other ranks waited" + (f" at {awaited}" if awaited else "")
-    when = "at the timeout" if state.captured.why == "timeout" else "as it was terminated"
+    when = _WHEN_SAVED.get(state.captured.why, "as it was terminated")
     saved = f"Rank {state.rank}'s stack was saved {when}."
     other_threads = [thread for thread in state.captured.threads[1:] if frames.own_frames(thread)]
     for thread in other_threads[:_OTHER_THREADS_SHOWN]:
