@@ -23,6 +23,10 @@ class Unauthorized(TriageError):
     """The service does not accept the token. The request may succeed with another."""
 
 
+class NotFound(TriageError):
+    """The service has no such thing, or is too old to have the route."""
+
+
 class Client:
     """Calls the service with one role's token. Every failure is raised as a TriageError."""
 
@@ -93,4 +97,6 @@ def _error_for(response: requests.Response) -> TriageError:
         return Refused(problem)
     if response.status_code == 401:
         return Unauthorized(problem)
+    if response.status_code == 404:
+        return NotFound(problem)
     return TriageError(problem)

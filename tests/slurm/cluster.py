@@ -18,6 +18,7 @@ from pathlib import Path
 
 from tests.support import slack_standin
 from tests.support.command import REPOSITORY
+from tests.support.exposing import mounts_that_expose
 from tests.support.waiting import eventually
 
 NODES = ["n1", "n2", "n3", "n4"]
@@ -381,7 +382,7 @@ class Cluster:
         (root / "hosts").write_text("\n".join(["127.0.0.1 localhost", *addresses, ""]))
         accounts = [f"{name}:x:{uid}:{uid}::{self.work}:/bin/sh\n" for name, uid in USERS.items()]
         (root / "passwd").write_text(Path("/etc/passwd").read_text() + "".join(accounts))
-        (root / "expose.sh").write_text(_mounts_that_expose(root / "exposed"))
+        (root / "expose.sh").write_text(mounts_that_expose(root / "exposed"))
         (root / "messages.json").write_text("[]")
         self.work.chmod(0o1777)
         (root / "config.toml").write_text(SETTINGS.format(root=root))
@@ -415,30 +416,3 @@ class Cluster:
             return (self.work / f"slurm-{job}.out").read_text().split().count("2000") == 4
 
         eventually(hooks_run, 30)
-
-
-def _mounts_that_expose(stash):
-    """Python or this checkout may lie under a folder, such as /root, that only root can enter.
-
-    Inside the cluster's own mount namespace, cover that folder and put back what is needed.
-    """
-
-    def closed(folder):
-        return folder.stat().st_mode & 0o005 != 0o005
-
-    roots = [Path(path).resolve() for path in (sys.base_prefix, sys.prefix, REPOSITORY)]
-    needed = {
-        p for root in roots for p in (root.iterdir() if closed(root) else [root]) if p.is_dir()
-    }
-    covers = {p: next(filter(closed, reversed(p.parents)), None) for p in sorted(needed)}
-    hidden = [(path, stash / str(i)) for i, (path, cover) in enumerate(covers.items()) if cover]
-    commands = [
-        c for path, at in hidden for c in (["mkdir", "-p", at], ["mount", "--bind", path, at])
-    ]
-    commands += [
-        ["mount", "-t", "tmpfs", "-o", "mode=755", "none", c] for c in set(covers.values()) if c
-    ]
-    commands += [
-        c for path, at in hidden for c in (["mkdir", "-p", path], ["mount", "--bind", at, path])
-    ]
-    return "".join(shlex.join(map(str, command)) + "\n" for command in commands)

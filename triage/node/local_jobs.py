@@ -1,11 +1,17 @@
 """What a node needs to know from its scheduler. slurm_plugin and k8s_operator each provide it."""
 
 from importlib.metadata import entry_points
-from typing import Protocol
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+from pydantic import BaseModel
 
 from triage.model.node_health import RunningJob
+from triage.model.snapshot import RunningAttempt
+from triage.node.job_processes import JobProcesses
 from triage.settings.schema import Settings
 from triage.util.errors import TriageError
+from triage.util.sandbox import User
 
 
 class LocalJobs(Protocol):
@@ -23,6 +29,47 @@ class JobsWithHooks(LocalJobs, Protocol):
 
     def allocated_ids(self) -> set[str]:
         """Ask the scheduler itself which jobs hold this node. This is costly, so it is rare."""
+
+
+class JobToWatch(BaseModel, frozen=True):
+    """What the agent must know to watch a job's ranks on this node, or those in one container.
+
+    Its paths are as the agent sees them. The job's user must be able to reach them, and to write
+    in the folders.
+    """
+
+    id: str  # It differs for each attempt and container, and stays the same while that runs.
+    attempt: RunningAttempt
+    node: str
+    pod: str | None = None
+    user: User
+    processes: JobProcesses
+    # This is for processes with more capabilities than their user has, or with another group.
+    # The agent itself finds out whether Yama demands CAP_SYS_PTRACE.
+    needs_ptrace: bool = False
+    pulse_folder: Path | None = None  # The job's NCCL_TRIAGE_PULSE_DIR, if it was given the pulse.
+
+    # The rest is for the stacks that are taken at a timeout, with or without the pulse.
+    stack_folder: Path | None = None  # The files `rank_<N>.agent.stack` go here.
+    # The folder is laid out as collect/user_files.py describes. So the job's dumps and logs can be
+    # followed from it, and a stack goes in the folder of its rank's step.
+    stack_folder_has_steps: bool = False
+    # A scheduler that follows the job's logs itself gives this. Each new value asks for stacks.
+    timeout_seen_at: float | None = None
+
+
+@runtime_checkable
+class WatchableJobs(Protocol):
+    """The agent watches the jobs of a scheduler whose LocalJobs has these methods too."""
+
+    def jobs_to_watch(self) -> list[JobToWatch]:
+        """List the jobs that run here now. This is called each second, so it must cost little."""
+
+    def described(self, job: JobToWatch) -> RunningAttempt:
+        """Return the job's attempt, with those names that are costly to find out.
+
+        It is called once, before the first snapshot that has rank 0. It may raise TriageError.
+        """
 
 
 def load_local_jobs(settings: Settings) -> JobsWithHooks:

@@ -108,6 +108,7 @@ class Settings(BaseSettings, env_prefix=PREFIX, env_nested_delimiter="__", extra
     old_torch: bool = False
     watch_jobs: bool = False
     watch_wait_s: Annotated[float, Field(ge=SHORTEST_WAIT_S, le=LONGEST_WAIT_S)] = DEFAULT_WAIT_S
+    stacks_at_timeout: bool = True
     service: ServiceSettings = ServiceSettings()
     node: NodeSettings = NodeSettings()
     controller: ControllerSettings = ControllerSettings()

@@ -1,7 +1,8 @@
 """The agent's work, which is the same on every scheduler.
 
-It sends each fatal fault in the kernel log at once, and a heartbeat now and then. On Slurm,
-`nccl-triage agent` runs it. On Kubernetes, k8s_operator/agent runs it beside its work on pods.
+It sends each fatal fault in the kernel log at once, and a heartbeat now and then. It also watches
+the running jobs. On Slurm, `nccl-triage agent` runs it. On Kubernetes, k8s_operator/agent runs it
+beside its work on pods.
 """
 
 import subprocess
@@ -12,12 +13,15 @@ from collections.abc import Callable
 from triage.client import Unauthorized
 from triage.node import disk, heartbeat, job_folder
 from triage.node.agent.faults import FaultWatch
-from triage.node.local_jobs import LocalJobs, load_local_jobs
+from triage.node.agent.watching.sender import SnapshotSender
+from triage.node.agent.watching.supervisor import Supervisor
+from triage.node.local_jobs import LocalJobs, WatchableJobs, load_local_jobs
 from triage.node.spool import Spool
 from triage.settings.schema import Settings
 from triage.util.periodic import periodic, start_periodic
 
 KERNEL_LOG_INTERVAL_S = 0.5
+_JOBS_INTERVAL_S = 1
 _LONGEST_HEARTBEAT_BACKOFF_S = 20
 _LEFTOVERS_INTERVAL_S = 15
 _STUBBORN_LEFTOVERS_S = 300
@@ -49,6 +53,11 @@ def start(
         heartbeat_s,
         longest_backoff_s=min(heartbeat_s, _LONGEST_HEARTBEAT_BACKOFF_S),
     )
+    if isinstance(jobs, WatchableJobs):
+        sender = SnapshotSender(settings)
+        supervisor = Supervisor(settings, jobs, sender)
+        start_periodic("watching jobs", supervisor.step, _JOBS_INTERVAL_S)
+        start_periodic("sending snapshots", lambda: noting_refusals(sender.step), 0)
 
 
 def run(settings: Settings) -> None:

@@ -1,0 +1,128 @@
+"""Keep one watcher process for each job that needs it, for as long as the job runs.
+
+A watcher takes some 50 MB, so a job gets one only when it shows that it has ranks. The agent looks
+at no more than the names of files for that.
+"""
+
+import contextlib
+import itertools
+import logging
+import os
+import time
+from pathlib import Path
+
+from triage.model.snapshot import Snapshot, SnapshotReport
+from triage.node.agent.watching.orders import Orders
+from triage.node.agent.watching.sender import SnapshotSender
+from triage.node.agent.watching.watcher_process import WatcherProcess
+from triage.node.local_jobs import JobToWatch, WatchableJobs
+from triage.settings.schema import Settings
+from triage.util.errors import TriageError
+
+FIRST_RESTART_DELAY_S = 1.0
+_LONGEST_RESTART_DELAY_S = 300
+_MAX_LISTED = 2048
+
+log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, jobs: WatchableJobs, sender: SnapshotSender) -> None:
+        self._settings = settings
+        self._jobs = jobs
+        self._sender = sender
+        self._watches: dict[str, _Watch] = {}
+        self._dying: list[WatcherProcess] = []
+
+    def step(self) -> None:
+        jobs = {job.id: self._as_allowed(job) for job in self._jobs.jobs_to_watch()}
+        for job_id in self._watches.keys() - jobs.keys():
+            self._dying += self._watches.pop(job_id).stop()
+        self._sender.keep_only(jobs.keys())
+        for job in jobs.values():
+            if job.id not in self._watches and _has_pulses(job.pulse_folder):
+                orders = Orders(job=job, wait_s=self._settings.watch_wait_s)
+                self._watches[job.id] = _Watch(orders, self._jobs, self._sender)
+        for job_id, watch in self._watches.items():
+            self._dying += watch.keep_running(jobs[job_id])
+        self._dying = [process for process in self._dying if not process.is_reaped()]
+
+    def _as_allowed(self, job: JobToWatch) -> JobToWatch:
+        """Take away what the site has switched off, which it may have since the job began."""
+        if not self._settings.watch_jobs:
+            job = job.model_copy(update={"pulse_folder": None})
+        if not self._settings.stacks_at_timeout:
+            job = job.model_copy(update={"stack_folder": None, "timeout_seen_at": None})
+        return job
+
+
+class _Watch:
+    """One job's watcher process, which is started again whenever it dies."""
+
+    def __init__(self, orders: Orders, jobs: WatchableJobs, sender: SnapshotSender) -> None:
+        self._orders = orders
+        self._jobs = jobs
+        self._sender = sender
+        self._attempt = orders.job.attempt
+        self._is_described = False
+        self._process: WatcherProcess | None = None
+        self._start_at = 0.0
+        self._restart_delay_s = FIRST_RESTART_DELAY_S
+        self._timeout_told: float | None = None
+
+    def keep_running(self, job: JobToWatch) -> list[WatcherProcess]:
+        """Return the process that had to be stopped, if any."""
+        now = time.monotonic()
+        if self._process and self._process.has_ended():
+            return self._stop_for_a_while(now)
+        if self._process is None and now >= self._start_at:
+            self._start_at = now
+            self._process = WatcherProcess(self._orders, self._report)
+        if self._process and job.timeout_seen_at not in (None, self._timeout_told):
+            self._timeout_told = job.timeout_seen_at
+            self._process.tell_of_timeout()
+        return []
+
+    def stop(self) -> list[WatcherProcess]:
+        process, self._process = self._process, None
+        if process is None:
+            return []
+        process.stop()
+        return [process]
+
+    def _stop_for_a_while(self, now: float) -> list[WatcherProcess]:
+        if now - self._start_at > _LONGEST_RESTART_DELAY_S:
+            self._restart_delay_s = FIRST_RESTART_DELAY_S  # It had long run well.
+        delay_s = self._restart_delay_s
+        log.warning(
+            "the watcher of job %s died, and restarts in %g s", self._attempt.job_id, delay_s
+        )
+        self._start_at = now + delay_s
+        self._restart_delay_s = min(2 * delay_s, _LONGEST_RESTART_DELAY_S)
+        return self.stop()
+
+    def _report(self, snapshot: Snapshot) -> None:
+        """This runs in the process's own thread, so a slow scheduler holds up no other job."""
+        job = self._orders.job
+        if not self._is_described and any(seen.rank == 0 for seen in snapshot.ranks):
+            self._is_described = True
+            try:
+                self._attempt = self._jobs.described(job)
+            except TriageError as error:
+                log.warning("job %s is reported without its name: %s", job.attempt.job_id, error)
+        self._sender.offer(job.id, SnapshotReport(attempt=self._attempt, snapshot=snapshot))
+
+
+def _has_pulses(folder: Path | None) -> bool:
+    if folder is None:
+        return False
+    with contextlib.suppress(OSError):
+        # A link could lead to a dead file server.
+        handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        try:
+            with os.scandir(handle) as listing:
+                entries = itertools.islice(listing, _MAX_LISTED)
+                return any(entry.name.endswith(".pulse") for entry in entries)
+        finally:
+            os.close(handle)
+    return False

@@ -1,0 +1,81 @@
+"""The process that watches one job for the agent. orders.py says how the two talk.
+
+It starts as root, and becomes the job's user before it touches anything of the job's.
+"""
+
+import os
+import select
+import sys
+from functools import partial
+
+from triage.model.facts.gap import Gap
+from triage.model.snapshot import Snapshot
+from triage.model.watch_times import WatchTimes
+from triage.node.agent.watching import privileges
+from triage.node.agent.watching.orders import MAX_SNAPSHOT_BYTES, Orders
+from triage.node.watch import py_spy
+from triage.node.watch.watcher import Watcher
+from triage.node.watch.world import Place
+
+_INTERVAL_S = 1.0
+_YAMA_SCOPES_THAT_NEED_PTRACE = (1, 2)  # With 3, nobody may read another process.
+
+
+def main() -> None:
+    # It is unbuffered, so that `select` sees the lines that follow.
+    with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as from_agent:
+        orders = Orders.model_validate_json(from_agent.readline())
+    job = orders.job
+    yama_demands_it = py_spy.yama_scope() in _YAMA_SCOPES_THAT_NEED_PTRACE
+    privileges.give_way_to_the_job()
+    privileges.become(job.user, with_ptrace=job.needs_ptrace or yama_demands_it)
+    _watch(orders)
+
+
+def _watch(orders: Orders) -> None:
+    job = orders.job
+    is_of_job = partial(job.processes.include, uid=job.user.uid)
+    watcher = None
+    if job.pulse_folder:
+        place = Place(job.node, job.pod)
+        watcher = Watcher(job.pulse_folder, place, WatchTimes(orders.wait_s), is_of_job)
+    while True:
+        for snapshot in watcher.step() if watcher else []:
+            sys.stdout.buffer.write(within_limit(snapshot) + b"\n")
+            sys.stdout.buffer.flush()
+        _listen_for(watcher.interval_s if watcher else _INTERVAL_S)
+
+
+def _listen_for(seconds: float) -> bool:
+    """Pause, and return whether the agent told of a timeout. Exits if the agent has gone."""
+    if not select.select([sys.stdin], [], [], seconds)[0]:
+        return False
+    if not os.read(sys.stdin.fileno(), 4096):
+        sys.exit(0)
+    return True
+
+
+def within_limit(snapshot: Snapshot) -> bytes:
+    """Return the snapshot as JSON. If it is too large, leave out the least useful parts first."""
+    why = f"left out, to keep the snapshot under the limit of {MAX_SNAPSHOT_BYTES >> 20} MiB"
+    main_threads = [
+        stack.model_copy(update={"threads": stack.threads[:1], "children": stack.children[:1]})
+        for stack in snapshot.stacks
+    ]
+    cuts: dict[str, dict[str, object]] = {
+        "the stacks of other threads": {"stacks": main_threads},
+        "the dumps": {"dumps": []},
+        "the stacks": {"stacks": []},
+    }
+    line = snapshot.model_dump_json().encode()
+    for what, cut in cuts.items():
+        if len(line) < MAX_SNAPSHOT_BYTES:
+            break
+        gaps = [*snapshot.gaps, Gap(what=f"{what} on {snapshot.node}", why=why)]
+        snapshot = snapshot.model_copy(update={**cut, "gaps": gaps})
+        line = snapshot.model_dump_json().encode()
+    return line
+
+
+if __name__ == "__main__":
+    main()
