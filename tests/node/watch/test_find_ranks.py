@@ -38,6 +38,7 @@ def test_torchruns_ranks_are_found_without_their_launcher_workers_or_helpers(gro
         python(2, 1, group=group, RANK=2, LOCAL_RANK=0, **task),
         python(3, 1, group=group, RANK=3, LOCAL_RANK=1, **task),
         python(4, 2, 1, name="pt_data_worker", RANK=2, LOCAL_RANK=0, **task),
+        python(6, torch=False, **task),
         python(5, 3, 1, RANK=3, LOCAL_RANK=1, **task),
     ) == {2: 2, 3: 3}
 
@@ -111,14 +112,15 @@ def test_a_rank_variable_that_is_no_rank_is_ignored(value):
 
 
 def test_real_processes_are_numbered_by_their_pulse_or_else_their_environment(tmp_path):
-    def start(**variables):
-        command = [sys.executable, "-S", "-c", "print(flush=True); input()"]
+    def start(comment="", **variables):
+        command = [sys.executable, "-S", "-c", f"print(flush=True); input() # {comment}"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         process = subprocess.Popen(command, env=variables, **pipes)
         process.stdout.readline()
         return process
 
     plain, by_variable = start(), start(RANK="3", WORLD_SIZE="8")
+    ours = start("from slurm_plugin.task_helper import main", RANK="7")
     with_pulse = start(RANK="0", NCCL_TRIAGE_PULSE_DIR=str(tmp_path))
     try:
         with open(f"/proc/{with_pulse.pid}/stat") as stat:
@@ -128,12 +130,12 @@ def test_real_processes_are_numbered_by_their_pulse_or_else_their_environment(tm
         for name, rank, tick in [("own", 5, started_tick), ("stale", 6, started_tick - 1)]:
             pulse = Pulse(rank=rank, started_tick=tick, **same)
             (tmp_path / f"{name}.pulse").write_text(pulse.model_dump_json())
-        ranks = find_ranks([plain.pid, by_variable.pid, with_pulse.pid, 1 << 30])
+        ranks = find_ranks([plain.pid, ours.pid, by_variable.pid, with_pulse.pid, 1 << 30])
         assert [(rank.pid, rank.rank, rank.world_size) for rank in ranks] == [
             (by_variable.pid, 3, 8),
             (with_pulse.pid, 5, 8),
         ]
         assert ranks[1].pulse_files.read().rank == 5
     finally:
-        for process in (plain, by_variable, with_pulse):
+        for process in (plain, ours, by_variable, with_pulse):
             process.communicate(b"\n")

@@ -65,7 +65,7 @@ def _rank_processes(processes: Sequence[ProcessFacts]) -> list[ProcessFacts]:
     ranks = list(sure)
     # Children inherit the variables, so of the processes that share them one is taken.
     for process in sorted(unsure, key=lambda process: not process.has_loaded_torch):
-        is_new = all(_numbers(process) != _numbers(rank) for rank in ranks)
+        is_new = not any(_numbers(process).items() <= _numbers(rank).items() for rank in ranks)
         if _is_lightnings_first(process, pythons) or (
             _numbers(process) and is_new and not _is_launcher(process, pythons)
         ):

@@ -22,6 +22,10 @@ TIME_LIMIT_S = 3
 # A forked child has none of these threads, and a launcher has only the store's.
 _GROUP_THREADS = re.compile(r"pt_gloo|gloo_tcp|pt_nccl")
 _PYTHON = re.compile(r"python|pypy|pt_")  # torch renames some processes, such as `pt_elastic`.
+# `run`, and the task helper that Slurm's hook starts beside a task, have that task's variables.
+_OUR_COMMAND = re.compile(
+    rb"(?:[^\0]*\0)?(?:[^\0]*/)?nccl-triage\0|.{0,300}?(?:-m\0triage\.|\.task_helper )", re.DOTALL
+)
 # The rest of the environment may hold secrets, and is dropped at once.
 _KEPT_VARIABLES = re.compile(
     r"(?:\w+_)?RANK|(?:\w+_)?WORLD_SIZE|PMI_SIZE|MASTER_PORT|SLURM_(?:PROCID|NTASKS|STEP_ID)"
@@ -33,7 +37,7 @@ class ProcessFacts(BaseModel):
     ancestors: list[int] = []  # Its parent comes first.
     name: str = ""
     started_tick: int = 0
-    is_python: bool = False
+    is_python: bool = False  # nccl-triage's own processes do not count.
     has_process_group: bool = False
     # The rest is read only of Python processes. `variables` is None if that failed.
     variables: dict[str, str] | None = None
@@ -48,7 +52,7 @@ def read_facts(pids: Iterable[int]) -> list[ProcessFacts]:
     for pid in pids:
         with contextlib.suppress(*processes.UNREADABLE):
             if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
-                found[pid] = _without_blocking(pid)
+                found[pid] = read_without_blocking(pid)
     pythons = [facts for facts in found.values() if facts.is_python and not is_loader_worker(facts)]
     for facts, answer in sandbox.run_each(_with_the_rest, pythons, TIME_LIMIT_S):
         if isinstance(answer, bytes):
@@ -61,7 +65,8 @@ def is_loader_worker(facts: ProcessFacts) -> bool:
     return facts.name == "pt_data_worker"
 
 
-def _without_blocking(pid: int) -> ProcessFacts:
+def read_without_blocking(pid: int) -> ProcessFacts:
+    """Read only what anyone may, and what never blocks. Raises one of `processes.UNREADABLE`."""
     name = _name_of(Path(f"/proc/{pid}"))
     program = ""
     with contextlib.suppress(OSError):
@@ -86,6 +91,8 @@ def _name_of(thread: Path) -> str:
 
 def _with_the_rest(facts: ProcessFacts) -> bytes:
     folder = Path(f"/proc/{facts.pid}")
+    if not facts.has_process_group and _OUR_COMMAND.match((folder / "cmdline").read_bytes()):
+        facts.is_python = False
     entries = (folder / "environ").read_bytes().decode(errors="replace").split("\0")
     environment = dict(entry.partition("=")[::2] for entry in entries)
     facts.variables = {
