@@ -121,9 +121,10 @@ class _Pulse:
             try:
                 if look % _LOOKS_FOR_A_REQUEST_IN_A_BEAT == 0:
                     self._beat()
-                if os.path.exists(f"{self._path}.request"):
-                    os.unlink(f"{self._path}.request")
-                    self._write("dump", self._dump())
+                for asker in ("", "inspect."):  # `inspect` must not take the watcher's files.
+                    if os.path.exists(f"{self._path}.{asker}request"):
+                        os.unlink(f"{self._path}.{asker}request")
+                        self._write(f"{asker}dump", self._dump())
             except Exception:
                 pass  # Such as a full disk, or a torch that lacks a call.
             look += 1
