@@ -13,7 +13,7 @@ import signal
 import sys
 import time
 
-from slurm_plugin.task_helper.old_torch import has_old_torch
+from triage.node.old_torch import has_old_torch
 
 # A process that a dead file server holds for this long is ended by SIGALRM.
 STUCK_AFTER_S = 30

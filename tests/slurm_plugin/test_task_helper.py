@@ -11,11 +11,11 @@ from dataclasses import asdict
 import pytest
 
 from slurm_plugin.task_helper import follows_many_short_steps, labelled_output, notes
-from slurm_plugin.task_helper.old_torch import has_old_torch
 from slurm_plugin.task_helper.watcher import Watcher
 from tests.support.waiting import eventually
 from triage.node.collect import step_notes
 from triage.node.collect.task_output import read_notes
+from triage.node.old_torch import has_old_torch
 
 
 def install(prefix, version):

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from triage.cli import analyze, daemons, demo, doctor, incidents, nodes, quarantine, token
+from triage.cli import analyze, daemons, demo, doctor, incidents, nodes, quarantine, run, token
 from triage.settings.file import PATH_VARIABLE
 from triage.util.errors import TriageError
 from triage.util.text import printable
@@ -26,6 +26,7 @@ _COMMANDS: list[Callable[..., None]] = [
     *(analyze.analyze, demo.demo, doctor.doctor, nodes.nodes),
     *(daemons.serve, daemons.controller, daemons.agent, daemons.flush),
 ]
+app.command(context_settings=run.CONTEXT)(run.run)
 for command in _COMMANDS:
     app.command()(command)
 app.add_typer(token.app, name="token")

@@ -5,26 +5,24 @@ local variables, which may hold secrets. It runs with the rights of its caller, 
 job's user.
 """
 
-import contextlib
 import subprocess
 import time
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import files
-from pathlib import Path
 from typing import NamedTuple
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from triage.model.facts.dump import Frame, Stack
 from triage.model.facts.stack import MAX_FRAMES, MAX_STACKS
+from triage.node.watch.yama import yama_scope
 from triage.util.errors import TriageError
 from triage.util.text import printable
 
 TIME_LIMIT_S = 5
 _AT_ONCE = 16
 _TRIES = 3  # Without a pause, the stack of a busy process can change under the reader.
-_YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 _PULSES_FILE = "nccl_triage_pulse.py"
 
 
@@ -66,13 +64,6 @@ def read_stacks(pids: Sequence[int]) -> dict[int, Stacks | TriageError]:
             answers |= _read_at_once(pids[start : start + _AT_ONCE])
         pids = [pid for pid in pids if isinstance(answers[pid], _MayWorkNextTime)]
     return answers
-
-
-def yama_scope() -> int:
-    """Return 0 if a user may read all their processes, 1 if only children, and more if none."""
-    with contextlib.suppress(OSError, ValueError):
-        return int(_YAMA.read_text())
-    return 0
 
 
 def _read_at_once(pids: Sequence[int]) -> dict[int, Stacks | TriageError]:

@@ -1,0 +1,182 @@
+"""Start the job, pass signals to it, and keep the helpers alive until it ends.
+
+The job stays in our process group, so a terminal and a scheduler treat it as they would without us.
+The job waits while this module loads, so the helpers import what they need after their fork.
+"""
+
+import contextlib
+import errno
+import os
+import signal
+import time
+from functools import partial
+
+from triage.run.environment import environment_for
+from triage.run.helper_process import fork_helper
+from triage.run.job_end import HANG_IS_CONFIRMED, JobEnd
+from triage.run.output import Channel, open_channels
+from triage.run.plan import Plan
+from triage.run.terminal import say
+from triage.run.witness import Witness
+
+_ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
+_PASSED_ON = {*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU}
+_AWAITED = {*_PASSED_ON, signal.SIGCHLD, signal.SIGWINCH}
+_MOST_WATCHERS = 5
+_DRAINED_AFTER_S = 0.5
+_POST_MORTEM_TIME_LIMIT_S = 300
+# A shell's exit codes for a command that it cannot start.
+_NOT_FOUND = 127
+_NOT_RUNNABLE = 126
+
+
+class Supervisor:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._relays: dict[int, Channel] = {}  # By pid.
+        self._watcher: int | None = None
+        self._watchers_started = 0
+        self._was_signalled = False
+        self._was_ended_by_us = False
+
+    def run(self) -> JobEnd:
+        """Run the job to its end. Our signals stay blocked afterwards."""
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, exit codes are lost.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+        channels = open_channels()
+        try:
+            job = self._start_job(channels, mask)
+        except OSError as error:
+            say(f"cannot run {self._plan.command[0]}: {error.strerror}")
+            return JobEnd(_NOT_FOUND if error.errno == errno.ENOENT else _NOT_RUNNABLE)
+        for channel in channels:
+            os.close(channel.jobs_end)
+            self._start_relay(channel)
+        self._start_watcher()
+        exit_code = self._wait_for(job)
+        _kill(self._watcher)
+        self._drain_output()
+        end = JobEnd(exit_code, self._was_signalled, self._was_ended_by_us)
+        self._give_last_verdict(end)
+        return end
+
+    def _start_job(self, channels: list[Channel], mask: set[int | signal.Signals]) -> int:
+        redirections = [
+            (os.POSIX_SPAWN_DUP2, channel.jobs_end, descriptor)
+            for channel in channels
+            for descriptor in channel.descriptors
+        ]
+        return os.posix_spawnp(
+            self._plan.command[0],
+            self._plan.command,
+            environment_for(self._plan, os.environ),
+            file_actions=redirections,
+            setsigmask=mask,
+            setsigdef=[signal.SIGPIPE, signal.SIGXFSZ],  # Python has made us ignore these.
+        )
+
+    def _wait_for(self, job: int) -> int:
+        """Return the job's exit code, or minus the signal that ended it."""
+        witness = Witness()
+        while (exit_code := _exit_code_of(job)) is None:
+            number = signal.sigwait(_AWAITED)
+            if number == signal.SIGCHLD:
+                self._replace_dead_relays()
+                self._heed_watcher(job)
+            elif number == signal.SIGWINCH:
+                for channel in self._relays.values():
+                    channel.copy_window_size()
+            else:
+                is_ignored = signal.getsignal(number) == signal.SIG_IGN  # As under nohup.
+                self._was_signalled |= number in _ENDING and not is_ignored
+                if not witness.also_got(number):
+                    os.kill(job, number)
+        witness.dismiss()
+        return exit_code
+
+    def _start_relay(self, channel: Channel) -> None:
+        relay = partial(channel.relay, self._plan.scratch)
+        if pid := fork_helper("copying the job's output", relay, keep_open=[channel.our_end]):
+            self._relays[pid] = channel
+
+    def _replace_dead_relays(self) -> None:
+        """We hold each channel open too, so the job does not notice that its relay was killed."""
+        for pid, channel in list(self._relays.items()):
+            if (exit_code := _exit_code_of(pid)) is None:
+                continue
+            del self._relays[pid]
+            if exit_code < 0:
+                self._start_relay(channel)
+            else:
+                os.close(channel.our_end)
+
+    def _start_watcher(self) -> None:
+        def watch() -> int:
+            os.nice(5)
+            from triage.run.watching import watch
+
+            return watch(self._plan, supervisor)
+
+        supervisor = os.getpid()
+        self._watchers_started += 1
+        self._watcher = fork_helper("watching the job", watch)
+
+    def _heed_watcher(self, job: int) -> None:
+        if self._watcher is None or (exit_code := _exit_code_of(self._watcher)) is None:
+            return
+        self._watcher = None
+        if exit_code == HANG_IS_CONFIRMED:
+            from triage.run.end_job import end_job
+
+            self._was_ended_by_us = True
+            end_job(job)
+        elif self._watchers_started < _MOST_WATCHERS:
+            self._start_watcher()
+        else:
+            say(f"the watcher has died {_MOST_WATCHERS} times, so the job goes on unwatched")
+
+    def _drain_output(self) -> None:
+        """Wait until the output is through. A relay stays for any process that the job has left."""
+        busy_at = time.monotonic()
+        while self._relays and time.monotonic() - busy_at < _DRAINED_AFTER_S:
+            if any(channel.has_unread_bytes() for channel in self._relays.values()):
+                busy_at = time.monotonic()
+            if signal.sigtimedwait(_ENDING, 0.01):
+                return
+            self._replace_dead_relays()
+
+    def _give_last_verdict(self, end: JobEnd) -> None:
+        """Let a helper give it, so that a signal can cut it short and leave the exit code."""
+
+        def conclude() -> int:
+            from triage.run.post_mortem import conclude
+
+            conclude(self._plan, end)
+            return 0
+
+        has_nothing_to_say = self._plan.peers.count == 1 and not self._plan.live_folder.exists()
+        if not end.has_failed and has_nothing_to_say:
+            return
+        while signal.sigtimedwait(_ENDING, 0):
+            pass  # These came while the job still ran.
+        helper = fork_helper("giving the verdict", conclude)
+        deadline = time.monotonic() + _POST_MORTEM_TIME_LIMIT_S
+        while helper and _exit_code_of(helper) is None:
+            got = signal.sigtimedwait(_ENDING, 0.02)
+            # A scheduler may repeat its SIGTERM, and gives some time before it kills.
+            if (got and got.si_signo != signal.SIGTERM) or time.monotonic() > deadline:
+                _kill(helper)
+                return
+
+
+def _exit_code_of(child: int) -> int | None:
+    pid, status = os.waitpid(child, os.WNOHANG)
+    return os.waitstatus_to_exitcode(status) if pid else None
+
+
+def _kill(helper: int | None) -> None:
+    """Kill a helper and its own children. It may be stuck on a file server, so we do not wait."""
+    if helper:
+        os.kill(helper, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(helper, signal.SIGKILL)
