@@ -179,6 +179,8 @@ def test_only_the_end_of_a_long_output_is_kept(tmp_path, monkeypatch):
 def test_peers_are_the_tasks_of_one_step_unless_that_is_a_shell():
     step = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "2", "SLURM_RESTART_COUNT": "1"}
     step |= {"SLURM_PROCID": "3", "SLURM_STEP_NUM_TASKS": "4"}
-    assert find_peers(step) == Peers("7.2.1", task=3, count=4)
-    assert find_peers(step | {"SLURM_PTY_PORT": "1"}).count == 1
-    assert find_peers({"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "4"}).count == 1
+    assert find_peers(step) == Peers("7.2.1", task=3, task_count=4)
+    assert find_peers(step | {"SLURM_PTY_PORT": "1"}).task_count == 1
+    assert (
+        find_peers({"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "4"}).task_count == 1
+    )

@@ -22,7 +22,7 @@ from triage.model.watch_times import WatchTimes
 class Peers(NamedTuple):
     run_id: str  # It is the same for all of them.
     task: int = 0
-    count: int = 1
+    task_count: int = 1
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ _WAIT_FOR_PEERS_S = 10
 
 def conclude(plan: Plan, end: JobEnd) -> None:
     folder = _keep_evidence(plan, end)
-    is_shared = plan.peers.count > 1 and folder == plan.evidence_folder
+    is_shared = plan.peers.task_count > 1 and folder == plan.evidence_folder
     missing = _wait_for_peers(plan, end) if is_shared else 0
     has_failed = end.has_failed or (is_shared and bool(evidence.failed_peers(plan)))
     if missing and not end.has_failed:
@@ -56,7 +56,7 @@ def _keep_evidence(plan: Plan, end: JobEnd) -> Path:
     try:
         if end.has_failed:
             evidence.keep(plan, plan.own_evidence_folder)
-        if plan.peers.count > 1:
+        if plan.peers.task_count > 1:
             evidence.mark_ended(plan, end.has_failed)
     except OSError:
         evidence.keep(plan, plan.scratch / "evidence")
@@ -67,7 +67,7 @@ def _keep_evidence(plan: Plan, end: JobEnd) -> Path:
 def _wait_for_peers(plan: Plan, end: JobEnd) -> int:
     """Return how many have not ended. Only a failed job waits, and its launcher waits for us."""
     deadline = time.monotonic() + (_WAIT_FOR_PEERS_S if end.has_failed else 0)
-    while (missing := plan.peers.count - len(evidence.ended_peers(plan))) > 0:
+    while (missing := plan.peers.task_count - len(evidence.ended_peers(plan))) > 0:
         if time.monotonic() >= deadline:
             return missing
         time.sleep(0.5)
@@ -115,6 +115,6 @@ def _clear_up(plan: Plan, has_hung: bool) -> None:
         with contextlib.suppress(OSError):
             os.unlink(plan.evidence_folder / ".whole")
     # With a launcher that we do not know there may be peers all the same, which need the alarm.
-    may_have_peers = plan.peers.count == 1 and any(plan.live_folder.glob("*.snapshot"))
+    may_have_peers = plan.peers.task_count == 1 and any(plan.live_folder.glob("*.snapshot"))
     if not (has_hung and may_have_peers):
         shutil.rmtree(plan.live_folder, ignore_errors=True)

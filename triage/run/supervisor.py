@@ -154,7 +154,9 @@ class Supervisor:
             conclude(self._plan, end)
             return 0
 
-        has_nothing_to_say = self._plan.peers.count == 1 and not self._plan.live_folder.exists()
+        has_nothing_to_say = (
+            self._plan.peers.task_count == 1 and not self._plan.live_folder.exists()
+        )
         if not end.has_failed and has_nothing_to_say:
             return
         while signal.sigtimedwait(_ENDING, 0):
