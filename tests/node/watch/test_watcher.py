@@ -1,0 +1,140 @@
+"""The Watcher on real processes, with the real pulse and py-spy."""
+
+import json
+import os
+import signal
+import socket
+import threading
+
+import pytest
+
+from tests.support.waiting import eventually
+from triage.diagnosis.live.effort import is_working
+from triage.model.watch_times import WatchTimes
+from triage.node.watch.pulse_files import list_pulses
+from triage.node.watch.watcher import Watcher
+from triage.node.watch.world import Place
+
+TIMES = WatchTimes(wait_s=2)
+STUCK = "def stuck(): time.sleep(999)\nstuck()"
+TICKS = """
+def tick(group):
+    while True:
+        group.count += 1
+        time.sleep(0.1)
+"""
+
+
+def watcher_of(fake_ranks, is_of_job=lambda pid: True):
+    return Watcher(fake_ranks.folder, Place("n1"), TIMES, is_of_job)
+
+
+def next_snapshot(watcher, is_awaited=lambda snapshot: True):
+    return eventually(lambda: next(filter(is_awaited, watcher.step()), None))
+
+
+def quiet_ranks(snapshot):
+    return [rank.rank for rank in snapshot.ranks if rank.effort]
+
+
+def test_it_tells_each_way_of_working_from_each_way_of_being_stuck(fake_ranks):
+    server = socket.create_server(("127.0.0.1", 0))
+
+    def swallow():
+        with server, server.accept()[0] as connection:
+            while connection.recv(1 << 16):
+                pass
+
+    threading.Thread(target=swallow, daemon=True).start()
+    slowly = "while True: {}; time.sleep(0.2)"
+    working = [
+        "if os.fork() == 0:\n    while True: pass\nos.wait()",
+        "file = os.open(os.devnull, os.O_WRONLY)\n" + slowly.format("os.write(file, bytes(99999))"),
+        f"import socket\npeer = socket.create_connection({server.getsockname()})\n"
+        + slowly.format("peer.sendall(bytes(99999))"),
+    ]
+    for rank, script in enumerate([*working, STUCK]):
+        fake_ranks.start(script, RANK=str(rank))
+    snapshot = next_snapshot(watcher_of(fake_ranks), lambda s: len(quiet_ranks(s)) == 4)
+    assert [is_working(rank) for rank in snapshot.ranks] == [True, True, True, False]
+    assert [dump.rank for dump in snapshot.dumps] == [0, 1, 2, 3]
+    [main_thread] = snapshot.stacks[3].threads  # The pulse's own thread is left out.
+    assert [frame.function for frame in main_thread] == ["stuck", "<module>"]
+    assert (snapshot.world, snapshot.node, snapshot.gaps) == ("4/29500/0", "n1", [])
+    assert not list(fake_ranks.folder.glob("*.dump"))
+
+
+def test_a_rank_that_cannot_answer_still_has_its_stack_and_a_dead_pulse_is_a_gap(fake_ranks):
+    after_a_beat = "time.sleep(1.5)\n"
+    fake_ranks.start(after_a_beat + "ctypes.PyDLL(None).sleep(999)", RANK="0")
+    fake_ranks.start(after_a_beat + "os.kill(os.getpid(), signal.SIGSTOP)", RANK="1")
+    full_disk = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))\n"
+    fake_ranks.start(after_a_beat + full_disk + STUCK, RANK="2")
+
+    def has_settled(snapshot):
+        return snapshot.ranks[0].holds_gil and any(gap.what == "rank 2" for gap in snapshot.gaps)
+
+    snapshot = next_snapshot(watcher_of(fake_ranks), has_settled)
+    seen = [(rank.process, rank.holds_gil, bool(rank.effort)) for rank in snapshot.ranks]
+    assert seen == [("running", True, True), ("stopped", False, True), ("running", False, False)]
+    assert [(stack.rank, stack.threads[0][0].line) for stack in snapshot.stacks] == [(0, 6), (1, 6)]
+    assert snapshot.dumps == []
+
+
+def test_a_side_group_hides_no_stall_and_an_idle_group_is_none(fake_ranks):
+    side_thread = "threading.Thread(target=tick, args=[c10d.Group('1')]).start()\n"
+    fake_ranks.start(TICKS + side_thread + STUCK, RANK="0")
+    steps = "    world.count += 1\n" + "    time.sleep(0.13)\n" * 7
+    fake_ranks.start(f"c10d.Group('idle')\nwhile True:\n{steps}", RANK="1")
+    watcher = watcher_of(fake_ranks)
+    for _ in range(2):
+        snapshot = next_snapshot(watcher, lambda s: len(s.ranks) == 2)
+        assert quiet_ranks(snapshot) == [dump.rank for dump in snapshot.dumps] == [0]
+
+
+def test_a_resumption_a_death_and_a_restart_are_each_told(fake_ranks):
+    worker = "if os.fork() == 0:\n    def load(): time.sleep(999)\n    load()\n"
+    rank = fake_ranks.start(TICKS + worker + "input()\ntick(world)")
+    watcher = watcher_of(fake_ranks)
+    [[innermost, _]] = next_snapshot(watcher).stacks[0].children
+    assert innermost.function == "load"
+
+    rank.stdin.write("\n")
+    rank.stdin.flush()
+    moving = next_snapshot(watcher, lambda s: not s.is_quiet)
+    assert (moving.ranks[0].process, moving.dumps, moving.stacks) == ("running", [], [])
+
+    os.killpg(rank.pid, signal.SIGKILL)
+    assert next_snapshot(watcher, lambda s: s.is_quiet).ranks[0].process == "gone"
+
+    fake_ranks.start(TICKS + "tick(world)", TORCHELASTIC_RESTART_COUNT="1")
+    forgotten = next_snapshot(watcher, lambda s: not s.is_quiet)
+    assert (forgotten.world, forgotten.ranks) == ("4/29500/0", [])
+    assert [rank.pulse.world for rank in watcher.ranks] == ["4/29500/1"]
+
+
+def test_a_forged_damaged_or_left_over_pulse_has_no_process_read(fake_ranks):
+    outsider = fake_ranks.start(STUCK)
+    [files] = eventually(lambda: list_pulses(fake_ranks.folder))
+    beat = files.read().model_dump()
+    (fake_ranks.folder / "reused.pulse").write_text(json.dumps(beat | {"started_tick": 1}))
+    (fake_ranks.folder / "damaged.pulse").write_text("{")
+    os.mkfifo(fake_ranks.folder / "fifo.pulse")
+    asked = []
+    watcher = watcher_of(fake_ranks, asked.append)
+    assert (watcher.step(), watcher.ranks, asked) == ([], [], [outsider.pid])
+
+
+@pytest.mark.parametrize(
+    ("typed", "wait_s", "gaps"),
+    [
+        ("3", 3, []),
+        ("1", 2, []),
+        ("5 min", 2, ["'5 min' is not a number of seconds, so 2 was used"]),
+    ],
+)
+def test_an_owner_can_only_lengthen_the_wait(fake_ranks, typed, wait_s, gaps):
+    fake_ranks.start(STUCK, NCCL_TRIAGE_WAIT_S=typed)
+    snapshot = next_snapshot(watcher_of(fake_ranks))
+    assert (snapshot.wait_s, [gap.why for gap in snapshot.gaps]) == (wait_s, gaps)
+    assert snapshot.ranks[0].quiet_s >= wait_s
