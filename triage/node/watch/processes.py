@@ -85,7 +85,10 @@ def usage(pid: int, tree: ProcessTree, pulse_thread: int | None = None) -> Usage
 
 def _io_bytes(process: int | str) -> int:
     """Count the bytes of read and write calls, whether or not they reached a disk."""
-    return sum(map(int, re.findall(r"[rw]char: (\d+)", _read(process, "io"))))
+    try:
+        return sum(map(int, re.findall(r"[rw]char: (\d+)", _read(process, "io"))))
+    except FileNotFoundError:  # Some kernels are built without these counters.
+        return 0
 
 
 def inner_id(process: int | str) -> int:

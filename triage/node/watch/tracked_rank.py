@@ -54,7 +54,8 @@ class TrackedRank:
         return min(unexplained, default=last_move)
 
     def is_in_a_lull(self, now: float) -> bool:
-        return self.process != "gone" and now - self.quiet_since >= self._times.lull_s
+        has_peers = self.pulse.world_size > 1
+        return has_peers and self.process != "gone" and now - self.quiet_since >= self._times.lull_s
 
     def add_sample(self, sample: Sample) -> None:
         stacks = [earlier.main_stack for earlier in self.samples if earlier.main_stack]
