@@ -13,9 +13,9 @@ from triage.model.snapshot import Snapshot
 from triage.model.watch_times import WatchTimes
 from triage.node.agent.watching import privileges
 from triage.node.agent.watching.orders import MAX_SNAPSHOT_BYTES, Orders
-from triage.node.watch import py_spy
 from triage.node.watch.watcher import Watcher
 from triage.node.watch.world import Place
+from triage.node.watch.yama import yama_scope
 
 _INTERVAL_S = 1.0
 _YAMA_SCOPES_THAT_NEED_PTRACE = (1, 2)  # With 3, nobody may read another process.
@@ -26,7 +26,7 @@ def main() -> None:
     with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as from_agent:
         orders = Orders.model_validate_json(from_agent.readline())
     job = orders.job
-    yama_demands_it = py_spy.yama_scope() in _YAMA_SCOPES_THAT_NEED_PTRACE
+    yama_demands_it = yama_scope() in _YAMA_SCOPES_THAT_NEED_PTRACE
     privileges.give_way_to_the_job()
     privileges.become(job.user, with_ptrace=job.needs_ptrace or yama_demands_it)
     _watch(orders)
