@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
 import requests
+import zstandard
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
 from triage.model.node_health import NODE_HEADER
+from triage.model.snapshot import SnapshotReport
 from triage.settings.schema import Settings, read_token
 from triage.util.errors import TriageError
 
@@ -49,6 +51,11 @@ class Client:
     def post(self, path: str, body: object, kind: type[T], timeout_s: float = 30) -> T:
         """POST the body as JSON, and parse the answer as `kind`."""
         return self._parse(self.send("POST", path, to_json(body), timeout_s=timeout_s), kind)
+
+    def send_snapshot(self, report: SnapshotReport, timeout_s: float = 30) -> None:
+        """Send what this node sees of a running job. The service takes it to be fresh."""
+        body = zstandard.compress(report.model_dump_json(exclude_none=True).encode())
+        self.send("POST", "/snapshots", body, timeout_s=timeout_s)
 
     def send(
         self,

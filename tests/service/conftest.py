@@ -22,6 +22,7 @@ from triage.service import app
 from triage.service.clock import Clock
 from triage.service.context import Context
 from triage.service.incidents import analysis
+from triage.service.live import judging
 from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
 from triage.service.quarantine import apply_policy
@@ -35,6 +36,9 @@ class MovableClock(Clock):
 
     def now(self):
         return REAL_TIME() + self.ahead_s
+
+    def thread_cpu_s(self):
+        return 0  # So no world has to rest between two looks.
 
 
 class Site:
@@ -65,6 +69,7 @@ class Site:
 
     def settle(self):
         self.controller.step()
+        judging.judge_due(self.context)
         analysis.analyse_due(self.context)
         apply_policy.evaluate_strikes(self.context)
         self.controller.step()

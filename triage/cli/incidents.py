@@ -39,6 +39,19 @@ def list_incidents(
         show(incident_table(found))
 
 
+@app.command("hanging")
+def list_hanging(as_json: AsJson = False) -> None:
+    """The running jobs that seem stuck now. They are not incidents yet."""
+    from triage.model.admin_api import Stall
+    from triage.reports.tables import stall_table
+
+    found = admin_client().get("/stalls", list[Stall])
+    if as_json:
+        print_json(found)
+    else:
+        show(stall_table(found))
+
+
 @app.command("show")
 def show_incident(
     incident_id: IncidentId,

@@ -25,6 +25,8 @@ QuarantineState = Literal[
 ]
 Review = Literal["confirmed", "false"]  # An admin's judgement of an entry.
 AdminVerb = Literal["add", "confirm", "dismiss", "release"]
+# service/live/stalls.py explains these.
+StallState = Literal["hanging", "unheard", "gone", "resumed"]
 AuditAction = Literal[AdminVerb, "drain", "propose", "withdraw", "resume", "pause", "unpause"]
 
 
@@ -95,8 +97,8 @@ class HostEventView(BaseModel):
     counts: bool
 
 
-class IncidentSummary(BaseModel):
-    """One attempt of a job that hung, as lists show it."""
+class AboutAJob(BaseModel):
+    """What an incident and a stall both say of their job. Each kind has ids of its own."""
 
     id: int
     cluster: str
@@ -104,17 +106,42 @@ class IncidentSummary(BaseModel):
     restart: int
     job_name: str
     user: str
-    ended_at: datetime
-    cause: Cause
-    summary: str
-    blamed_hosts: list[str]
-    cluster_event: bool
     alias: str = ""  # Such as `1234_2` for an array task, whose `job_id` is another number.
 
     @property
     def known_as(self) -> str:
         """What the job's owner calls it."""
         return self.alias or self.job_id
+
+
+class Stall(AboutAJob):
+    """An alarm about a job that was still running, as lists show it."""
+
+    state: StallState
+    since: datetime
+    cause: Cause
+    summary: str
+    culprit_ranks: list[int]
+    call_site: str | None
+    report_url: str
+
+
+class StallReport(Stall):
+    """A stall with its whole verdict."""
+
+    verdict: Verdict
+    incident_id: int | None  # Set if the job ended in this stall.
+    message_status: str
+
+
+class IncidentSummary(AboutAJob):
+    """One attempt of a job that hung, as lists show it."""
+
+    ended_at: datetime
+    cause: Cause
+    summary: str
+    blamed_hosts: list[str]
+    cluster_event: bool
 
 
 class Incident(IncidentSummary):

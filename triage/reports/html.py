@@ -7,7 +7,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from triage.model.admin_api import Incident
+from triage.model.admin_api import Incident, StallReport
 from triage.model.verdict import Verdict
 from triage.reports.host_map import cards
 from triage.reports.labels import CLUSTER_EVENT, ROLES, headline
@@ -40,6 +40,13 @@ def incident_page(incident: Incident) -> str:
     subject = f"job {incident.known_as}{name} of {incident.user}, {incident.ended_at:%F %H:%M} UTC"
     dumps_url = f"{incident.report_url}/dumps.tar" if incident.nodes_with_dumps else ""
     return page(incident.verdict, subject, incident.cluster_event, dumps_url)
+
+
+def stall_page(stall: StallReport) -> str:
+    """Render the verdict on a job that was still running."""
+    name = f" ({stall.job_name})" if stall.job_name else ""
+    subject = f"job {stall.known_as}{name} of {stall.user}, from {stall.since:%F %H:%M} UTC"
+    return page(stall.verdict, subject)
 
 
 @cache

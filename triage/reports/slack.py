@@ -9,7 +9,14 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from triage.model.admin_api import IncidentSummary, Quarantine, QuarantineState
+from triage.model.admin_api import (
+    AboutAJob,
+    IncidentSummary,
+    Quarantine,
+    QuarantineState,
+    Stall,
+    StallState,
+)
 from triage.model.verdict import Verdict
 from triage.reports.labels import CLUSTER_EVENT, headline
 from triage.util.ranges import fold_hosts, name_ranks
@@ -26,6 +33,21 @@ _QUARANTINE_TITLES: dict[QuarantineState, str] = {
     "releasing": "{} was quarantined, and is being released",
     "released": "{} was quarantined, and is released",
 }
+_STALL_TITLES: dict[StallState, str] = {
+    "hanging": "Job {} seems stuck",
+    "unheard": "Job {} seemed stuck, and is no longer heard from",
+    "gone": "Job {} was stuck, and those ranks have ended",
+    "resumed": "Job {} has resumed",
+}
+_STALL_OUTCOMES: dict[StallState, str] = {
+    "unheard": "Its nodes have stopped sending snapshots. It may have ended, or may still hang.",
+    "gone": "They were ended or restarted without having moved again.",
+    "resumed": "It was only a pause. This job will raise no more alarms at that place.",
+}
+_IF_IT_IS_MEANT = (
+    "If this pause is meant, set NCCL_TRIAGE_WAIT_S=300 in the job's environment for a longer "
+    "wait, or NCCL_TRIAGE_WATCH=0 to switch the watching off."
+)
 
 
 class Message(BaseModel, populate_by_name=True):
@@ -47,7 +69,11 @@ class Links(NamedTuple):
 
 
 def owner_message(
-    incident: IncidentSummary, verdict: Verdict, links: Links, repeats: int = 0
+    incident: IncidentSummary,
+    verdict: Verdict,
+    links: Links,
+    repeats: int = 0,
+    has_thread: bool = True,
 ) -> Message:
     """Tell an owner about an incident. `repeats` counts later failures of its crash loop."""
     lines = [f"{_job_name(incident)}: {verdict.summary}"]
@@ -58,25 +84,57 @@ def owner_message(
     else:
         if verdict.suspect_hosts:
             lines.append(f"Suspect hosts: {fold_hosts(verdict.suspect_hosts)}.")
-        lines += [advice.text for advice in verdict.advice if advice.kind == "do"][:2]
-        lines += [f"Avoid: {a.text}" for a in verdict.advice if a.kind == "avoid"][:1]
+        lines += _advice(verdict)
     if repeats:
         times = "times" if repeats > 1 else "time"
-        lines.append(f"It happened {repeats} more {times} since; see the thread.")
+        where = "; see the thread" if has_thread else ""
+        lines.append(f"It happened {repeats} more {times} since{where}.")
     title = headline(verdict, incident.cluster_event)
+    return _to_owner(title, lines, verdict, links, f"{title} {verdict.suspect_hosts}"[:300])
+
+
+def stall_message(stall: Stall, verdict: Verdict, links: Links, is_last: bool = False) -> Message:
+    """Tell an owner how a running job's stall stands. `is_last` says that a cap is reached."""
+    if stall.state == "hanging":
+        lines = [f"{_job_name(stall)}: {verdict.summary}"]
+        if verdict.candidate_ranks:
+            lines.append(f"Candidates: {name_ranks(verdict.candidate_ranks)}.")
+        lines += _advice(verdict)
+        lines.append("The job is still running, and nccl-triage will not end it.")
+    else:
+        lines = [f"{_job_name(stall)}: {_STALL_OUTCOMES[stall.state]}"]
+        lines.append(f"At the time: {verdict.summary}")
+    if stall.state in ("hanging", "resumed"):
+        lines.append(_IF_IT_IS_MEANT)
+    if is_last:
+        lines.append("That is a lot of stalls, so the next ones may not be announced.")
+    title = _STALL_TITLES[stall.state].format(printable(stall.known_as, 90))
+    # A webhook posts again only if the job resumes. If it ends, its incident says so.
+    return _to_owner(title, lines, verdict, links, f"stall resumed={stall.state == 'resumed'}")
+
+
+def _advice(verdict: Verdict) -> list[str]:
+    do = [advice.text for advice in verdict.advice if advice.kind == "do"]
+    avoid = [f"Avoid: {advice.text}" for advice in verdict.advice if advice.kind == "avoid"]
+    return do[:2] + avoid[:1]
+
+
+def _to_owner(
+    title: str, lines: list[str], verdict: Verdict, links: Links, dedup_key: str
+) -> Message:
     footer = f"{_link(links.report, 'Full report')} · {verdict.confidence} confidence"
-    message = _message(title, lines, footer, dedup_key=f"{title} {verdict.suspect_hosts}"[:300])
+    message = _message(title, lines, footer, dedup_key)
     message.private_blocks = [_footer(_link(links.opt_out, "Stop these messages"))]
     return message
 
 
-def _job_name(incident: IncidentSummary) -> str:
+def _job_name(job: AboutAJob) -> str:
     """Name a job, such as `Job 12 (train), restart 1, of alice`."""
     # On Kubernetes the id is `namespace/name`, so the name would only be repeated.
-    adds_to_id = incident.job_name not in ("", incident.job_id.partition("/")[2])
-    name = f" ({printable(incident.job_name, 80)})" if adds_to_id else ""
-    restart = f", restart {incident.restart}," if incident.restart else ""
-    return f"Job {incident.known_as}{name}{restart} of {printable(incident.user, 80)}"
+    adds_to_id = job.job_name not in ("", job.job_id.partition("/")[2])
+    name = f" ({printable(job.job_name, 80)})" if adds_to_id else ""
+    restart = f", restart {job.restart}," if job.restart else ""
+    return f"Job {job.known_as}{name}{restart} of {printable(job.user, 80)}"
 
 
 def quarantine_message(quarantine: Quarantine, url: str) -> Message:

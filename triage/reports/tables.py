@@ -16,6 +16,7 @@ from triage.model.admin_api import (
     PolicyStatus,
     Quarantine,
     ReplayRow,
+    Stall,
     TokenInfo,
 )
 from triage.reports.labels import age
@@ -57,6 +58,13 @@ def incident_table(incidents: Sequence[IncidentSummary]) -> RenderableType:
         return Text("No incidents.")
     rows = [(i.id, _when(i.ended_at), i.known_as, i.user, i.cause, i.summary) for i in incidents]
     return table(["id", "ended", "job", "user", "cause", "summary"], rows)
+
+
+def stall_table(stalls: Sequence[Stall]) -> RenderableType:
+    if not stalls:
+        return Text("No watched job seems stuck now.")
+    rows = [(_when(s.since), s.known_as, s.user, s.cause, s.summary) for s in stalls]
+    return table(["since", "job", "user", "cause", "summary"], rows)
 
 
 def host_history(history: HostHistory) -> RenderableType:

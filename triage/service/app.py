@@ -21,6 +21,7 @@ from triage.service import workers
 from triage.service.clock import Clock
 from triage.service.context import Context
 from triage.service.incidents.batch_writer import BatchWriter
+from triage.service.live.intake import SnapshotWriter
 from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
 from triage.service.web.access import AccessControl
@@ -59,6 +60,7 @@ def create_api(context: Context, lifespan: Lifespan[FastAPI] | None = None) -> F
     )
     app.state.context = context
     app.state.batch_writer = BatchWriter(context)
+    app.state.snapshot_writer = SnapshotWriter(context)
     app.state.metrics = Metrics(context)
     for rule in RULES:
         app.include_router(rule.router, dependencies=[requires(rule.role)] if rule.role else [])

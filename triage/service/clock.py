@@ -13,3 +13,7 @@ class Clock:
     def monotonic(self) -> float:
         """Return seconds on a scale that never jumps, for intervals that are not stored."""
         return time.monotonic()
+
+    def thread_cpu_s(self) -> float:
+        """Return the processor time that the calling thread has used."""
+        return time.thread_time()

@@ -35,6 +35,13 @@ class Context:
         key = self.credentials.opt_out_key(incident_id)
         return f"{self.url}/messages/{incident_id}/{key}"
 
+    def stall_url(self, stall_id: int) -> str:
+        return f"{self.url}/report/stall/{stall_id}/{self.credentials.stall_key(stall_id)}"
+
+    def stall_opt_out_url(self, stall_id: int) -> str:
+        key = self.credentials.stall_opt_out_key(stall_id)
+        return f"{self.url}/messages/stall/{stall_id}/{key}"
+
     def review_url(self) -> str:
         return f"{self.url}/admin"
 

@@ -92,6 +92,13 @@ class Credentials:
         """
         return self._sign(f"opt out {incident_id}")
 
+    def stall_key(self, stall_id: int) -> str:
+        """Return the key in the link to a stall's report."""
+        return self._sign(f"report of stall {stall_id}")
+
+    def stall_opt_out_key(self, stall_id: int) -> str:
+        return self._sign(f"opt out of stall {stall_id}")
+
     def form_key(self, cookie: str) -> str:
         """Return the key that a signed-in admin's forms carry, against forged requests."""
         return self._sign(f"form {cookie}")

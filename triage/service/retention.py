@@ -18,11 +18,16 @@ from triage.service.store.tables import (
     MessageRow,
     QuarantineRow,
     ReportRow,
+    RunningRow,
     SignInRow,
+    SnapshotRow,
+    StallRow,
+    WorldRow,
 )
 from triage.settings.schema import ServiceSettings
 
 KEEP_HEALTHY_S = DAY_S  # A node that was down may yet report that the job hung.
+KEEP_SNAPSHOTS_S = 300  # Until then, a late copy of an earlier snapshot is known as such.
 KEEP_COUNTS_DAYS = 121  # The longest replay, and the longest strike window before it.
 _AT_A_TIME = 200  # Small transactions keep no node's report waiting for long.
 _DRAFT_ABANDONED_S = 3600
@@ -33,6 +38,7 @@ def prune(context: Context) -> None:
     settings = context.settings.service
     with context.database.transaction() as session:
         _delete_old_rows(session, now, settings)
+        _delete_old_snapshots(session, now, settings)
         unwanted = _unwanted_attempts(session, now, settings)
         past_keeping = _evidence_past_keeping(session, now, settings)
     for start in range(0, len(unwanted), _AT_A_TIME):
@@ -61,6 +67,19 @@ def _delete_old_rows(session: Session, now: float, settings: ServiceSettings) ->
     session.execute(
         delete(HostEventRow).where(HostEventRow.seen_at < old, HostEventRow.host.not_in(listed))
     )
+
+
+def _delete_old_snapshots(session: Session, now: float, settings: ServiceSettings) -> None:
+    """Delete the worlds that have no fresh snapshot, and the running attempts long unheard of.
+
+    An attempt that had a stall is kept as long as an incident, for its report and its known pauses.
+    """
+    is_fresh = exists().where(SnapshotRow.world_id == WorldRow.id, SnapshotRow.fresh_until > now)
+    session.execute(delete(WorldRow).where(WorldRow.heard_at < now - KEEP_SNAPSHOTS_S, ~is_fresh))
+    had_a_stall = exists().where(StallRow.running_id == RunningRow.id)
+    healthy = ~had_a_stall & (RunningRow.heard_at < now - KEEP_HEALTHY_S)
+    old = RunningRow.heard_at < now - settings.keep_incidents_days * DAY_S
+    session.execute(delete(RunningRow).where(healthy | old))
 
 
 def _unwanted_attempts(session: Session, now: float, settings: ServiceSettings) -> list[int]:

@@ -14,6 +14,7 @@ from triage.service import coverage, retention
 from triage.service.context import Context
 from triage.service.incidents import analysis
 from triage.service.leader import LeaderLock
+from triage.service.live import judging
 from triage.service.notify import outbox
 from triage.service.quarantine import apply_policy
 from triage.util.errors import TriageError
@@ -38,6 +39,7 @@ def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
     silence_poll_s = min(context.settings.service.report_deadline_s / 2, 30)
     threads = [
         start("analysing", lambda: analysis.analyse_due(context, lock.held), 0.2),
+        start("judging running jobs", lambda: judging.judge_due(context, lock.held), 0.5),
         start("sending messages", lambda: outbox.send_due(context, messenger, lock.held), 0.2),
         start("evaluating strikes", lambda: apply_policy.evaluate_strikes(context), 1),
         start("looking for silent nodes", lambda: coverage.raise_alarms(context), silence_poll_s),

@@ -22,12 +22,14 @@ from triage.settings.schema import ServiceSettings
 from triage.util.errors import TriageError
 
 ROUTES = {
-    "n1": ["POST /v1/reports", "POST /v1/faults", "PUT /v1/reports/0/dumps"],
+    "n1": ["POST /v1/reports", "POST /v1/snapshots", "POST /v1/faults", "PUT /v1/reports/0/dumps"],
     "controller": ["POST /v1/attempts", "POST /v1/nodes", "GET /v1/actions", "POST /v1/outcomes"],
     "admin": [
         "GET /v1/incidents",
         "GET /v1/incidents/1",
         "GET /v1/incidents/1/dumps/n1",
+        "GET /v1/stalls",
+        "GET /v1/stalls/1",
         "GET /v1/quarantines",
         "GET /v1/hosts",
         "GET /v1/standing",
@@ -60,7 +62,7 @@ def test_every_route_of_the_api_refuses_a_caller_with_no_token(site):
         for method in methods
         if path.startswith("/v1")
     ]
-    assert len(routes) == 27
+    assert len(routes) == 30
     assert {site.request(*route).status_code for route in routes} == {401}
 
 

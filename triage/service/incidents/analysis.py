@@ -12,6 +12,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from triage.diagnosis.diagnose import diagnose
+from triage.diagnosis.live.final_verdict import final_verdict
 from triage.model.evidence import Evidence
 from triage.model.facts.gap import Gap
 from triage.model.facts.scheduler import SchedulerFacts
@@ -20,6 +21,7 @@ from triage.policy.cluster_events import attempts_in_cluster_events
 from triage.service.context import Context
 from triage.service.incidents.crash_loops import first_incident_of_loop
 from triage.service.incidents.merge_reports import merge_reports
+from triage.service.live.endings import LastAlarm
 from triage.service.notify import alarms
 from triage.service.notify.owners import tell_owner
 from triage.service.quarantine import apply_policy, policy_inputs
@@ -58,27 +60,39 @@ def _analyse(context: Context, attempt_id: int) -> None:
         stored = select(ReportRow.body).where(ReportRow.attempt_id == attempt_id)
         bodies = session.scalars(stored.order_by(ReportRow.node)).all()
         pods = before.pods
+        alarm = LastAlarm.of(session, before)
     evidence = merge_reports(bodies, before.nodes)
     evidence.pods = pods
     if before.scheduler:
         evidence.scheduler.events += SchedulerFacts.model_validate_json(before.scheduler).events
-    verdict = _diagnose_safely(evidence)
+    # If only an alarm has made the attempt due, its reports hold no sign of a hang to diagnose.
+    post_mortem = _diagnose_safely(evidence) if before.notable else None
+    live = alarm.live_verdict(evidence, post_mortem) if alarm else None
+    verdict = final_verdict(live, post_mortem) if live else post_mortem
     with context.database.transaction() as session:
         row = session.get_one(AttemptRow, attempt_id)
         if row.analysed_at != before.analysed_at:
             return  # Another replica has become the leader meanwhile, and analysed it.
         if row.revision == before.revision:  # If more evidence came meanwhile, it stays due.
             row.due_at = None
+        row.analysed_at = context.clock.now()
+        if alarm:
+            alarm.settle(context, session, row, resumed=live is None)
+        if verdict is None:
+            return
         row.cause = verdict.cause
         row.summary = verdict.summary
         row.verdict = verdict.model_dump_json()
-        row.analysed_at = context.clock.now()
-        if verdict.cause != "none":
+        if live or verdict.cause != "none":
             row.is_incident = True
         if row.is_incident:
             fields = {"incident": row.id, "job": row.job_id, "cause": verdict.cause}
             log.info("incident %(incident)d, job %(job)s: %(cause)s", fields)
-            _act_on(context, session, row, verdict, evidence)
+            row.blamed_hosts = sorted({*verdict.culprit_hosts, *verdict.suspect_hosts})
+            row.loop_id = row.loop_id or first_incident_of_loop(session, row, verdict.signature)
+            if post_mortem:  # Nothing that a snapshot showed may count against a host.
+                _apply_policy(context, session, row, post_mortem, evidence)
+            tell_owner(context, session, row)
 
 
 def _diagnose_safely(evidence: Evidence) -> Verdict:
@@ -91,12 +105,10 @@ def _diagnose_safely(evidence: Evidence) -> Verdict:
         return diagnose(dataclasses.replace(evidence, dumps=[], gaps=[gap]))
 
 
-def _act_on(
+def _apply_policy(
     context: Context, session: Session, row: AttemptRow, verdict: Verdict, evidence: Evidence
 ) -> None:
-    """Apply the policy to an incident's verdict, and queue its owner's message."""
-    row.blamed_hosts = sorted({*verdict.culprit_hosts, *verdict.suspect_hosts})
-    row.loop_id = row.loop_id or first_incident_of_loop(session, row, verdict.signature)
+    """Apply the policy to an incident's verdict."""
     nodes = {*evidence.nodes, *evidence.kernel}
     events = apply_policy.store_verdict_events(
         context, session, row, verdict, nodes, _faulty_hosts(evidence)
@@ -107,7 +119,6 @@ def _act_on(
     if not row.cluster_event:
         apply_policy.propose_suspects(context, session, row.cluster, events)
     apply_policy.withdraw_unfounded(context, session, row.cluster)
-    tell_owner(context, session, row)
 
 
 def _faulty_hosts(evidence: Evidence) -> set[str]:

@@ -14,8 +14,9 @@ from triage.model.facts.gap import Gap
 from triage.model.facts.scheduler import SchedulerFacts
 from triage.model.node_report import Attempt, AttemptEnded, FaultAlert, JobFacts, NodeReport
 from triage.service.context import Context
+from triage.service.live import endings, identity
 from triage.service.quarantine import policy_inputs
-from triage.service.store.tables import AttemptRow, ReportRow
+from triage.service.store.tables import AttemptRow, ReportRow, RunningRow
 
 _CLOCK_SLACK_S = 3600  # How far apart the nodes' clocks may be.
 _KEYLESS_SLACK_S = 60
@@ -34,11 +35,13 @@ class Intake:
     """
 
     def __init__(self, context: Context, session: Session) -> None:
+        self._context = context
         self._session = session
         self._clock = context.clock
         self._sightings = context.sightings
         self._deadline_s = context.settings.service.report_deadline_s
         self._attempts_by_job: dict[tuple[str, str], list[AttemptRow]] = {}
+        self._running_by_job: dict[tuple[str, str], list[RunningRow]] = {}
         self._reports_by_attempt: dict[int, dict[str, _StoredReport]] = {}
 
     def add_report(
@@ -59,6 +62,7 @@ class Intake:
         reports[report.node] = _StoredReport(report.id, alert_only)
         row.notable |= report.notable
         row.evidence_bytes += len(body)
+        self._end_running(row, report.attempt)
         self._schedule_analysis(row)
         return row
 
@@ -93,6 +97,7 @@ class Intake:
         policy_inputs.count_job(self._session, cluster, ended.nodes, attempt.ended_at)
         awaited = [node for node in ended.nodes if not self._has_full_report(row, node)]
         self._sightings.unreported_job(cluster, awaited, ended.alias or attempt.job_id)
+        self._end_running(row, attempt)
         self._schedule_analysis(row)
 
     def all_nodes_reported(self, row: AttemptRow) -> bool:
@@ -101,10 +106,19 @@ class Intake:
         # Nodes tend to report in order, so from the end a missing one is found soonest.
         return all(self._has_full_report(row, node) for node in reversed(row.nodes))
 
+    def _end_running(self, row: AttemptRow, attempt: Attempt) -> None:
+        """Stop following the attempt, if it had snapshots while it ran."""
+        job = (row.cluster, attempt.job_id)
+        if job not in self._running_by_job:
+            self._running_by_job[job] = identity.running_rows(self._session, *job)
+        for running in reversed(self._running_by_job[job]):
+            if not running.has_ended and identity.is_end_of(attempt, running, running.taken_at):
+                endings.note_end(self._context, self._session, running, row)
+
     def _announced_row(self, cluster: str, attempt: Attempt) -> AttemptRow | None:
-        identity = (attempt.key, attempt.restart, attempt.ended_at)
+        wanted = (attempt.key, attempt.restart, attempt.ended_at)
         for row in self._attempts_of(cluster, attempt):
-            if row.nodes is not None and (row.key, row.restart, row.ended_at) == identity:
+            if row.nodes is not None and (row.key, row.restart, row.ended_at) == wanted:
                 return row
         return None
 
@@ -173,7 +187,8 @@ class Intake:
         now = self._clock.now()
         row.revision += 1
         row.touched_at = now
-        if not row.notable or row.sealed:
+        may_have_hung = row.notable or row.stall_id is not None
+        if not may_have_hung or row.sealed:
             return
         if self.all_nodes_reported(row):
             row.due_at = now

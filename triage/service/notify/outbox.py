@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from triage.reports.slack import Message
 from triage.service.clock import DAY_S
 from triage.service.context import Context
-from triage.service.store.tables import MessageRow
+from triage.service.store.tables import AttemptRow, MessageRow
 
 FAILURES_SHOWN_S = 7 * DAY_S
 RETRIED_FOR_DAYS = 3
@@ -64,8 +64,13 @@ class Messenger(Protocol):
 ADMINS = Recipient(None)
 
 
-def incident_key(incident_id: int) -> str:
-    return f"incident {incident_id}"
+def incident_key(attempt: AttemptRow) -> str:
+    """Return the key of an incident's message. One that ended in a stall takes over the stall's."""
+    return attempt.message_key or f"incident {attempt.id}"
+
+
+def stall_key(stall_id: int) -> str:
+    return f"stall {stall_id}"
 
 
 def put(
@@ -98,6 +103,16 @@ def put(
     row.user = to.user
     row.notify = to.notify
     row.body = body
+
+
+def is_withheld(session: Session, key: str) -> bool:
+    row = session.get(MessageRow, key)
+    return row is None or _was_withheld(row)
+
+
+def status_of(session: Session, key: str) -> str:
+    row = session.get(MessageRow, key)
+    return row.status if row else "no longer recorded"
 
 
 def count_waiting(session: Session) -> int:

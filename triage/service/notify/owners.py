@@ -3,7 +3,7 @@
 The incidents of one crash loop or job array share a thread. An owner who opted out gets nothing.
 """
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session
 
 from triage.model.admin_api import IncidentSummary
@@ -14,6 +14,7 @@ from triage.service.notify import outbox
 from triage.service.store.tables import AttemptRow, MessageRow, OptOutRow
 
 NOBODY = "none"
+OPTED_OUT = "not sent: the owner opted out"
 # After this many replies in a thread, an incident that says nothing new is only counted.
 REPLIES_POSTED = 10
 
@@ -21,29 +22,45 @@ REPLIES_POSTED = 10
 def tell_owner(context: Context, session: Session, attempt: AttemptRow) -> None:
     """Write or rewrite an incident's message, and the count in its thread's first message."""
     assert attempt.loop_id is not None
-    if attempt.id != attempt.loop_id:
-        _write_reply(context, session, attempt, first_id=attempt.loop_id)
     first = session.get_one(AttemptRow, attempt.loop_id)
-    message = _message(context, first, repeats=_count_replies(session, first.id))
-    _put(context, session, first, message)
+    if attempt is not first:
+        _write_reply(context, session, attempt, first)
+    repeats = _count_replies(session, first.id)
+    # An incident that took over a stall's message was posted before its thread was known.
+    in_thread = _count_replies(session, first.id, AttemptRow.message_key.is_(None))
+    _put(context, session, first, _message(context, first, repeats, has_thread=in_thread > 0))
 
 
-def _write_reply(context: Context, session: Session, attempt: AttemptRow, first_id: int) -> None:
-    message = _message(context, attempt, repeats=0)
-    thread_is_long = _count_replies(session, first_id, up_to_id=attempt.id) > REPLIES_POSTED
+def has_opted_out(context: Context, session: Session, to: outbox.Recipient) -> bool:
+    assert to.user is not None
+    if to.notify:  # What the job itself asks for is more recent than any stored choice.
+        return to.notify == NOBODY
+    if context.settings.slack.users.get(to.user) == NOBODY:
+        return True
+    return session.get(OptOutRow, to.user) is not None
+
+
+def _write_reply(
+    context: Context, session: Session, attempt: AttemptRow, first: AttemptRow
+) -> None:
+    message = _message(context, attempt)
+    thread_is_long = _count_replies(session, first.id, AttemptRow.id <= attempt.id) > REPLIES_POSTED
     withheld = None
-    if thread_is_long and _thread_has_said(session, first_id, attempt, message):
-        withheld = f"counted in the message about incident {first_id}"
-    _put(context, session, attempt, message, outbox.incident_key(first_id), withheld)
+    if thread_is_long and _thread_has_said(session, first, attempt, message):
+        withheld = f"counted in the message about incident {first.id}"
+    _put(context, session, attempt, message, outbox.incident_key(first), withheld)
 
 
-def _message(context: Context, attempt: AttemptRow, repeats: int) -> Message:
+def _message(
+    context: Context, attempt: AttemptRow, repeats: int = 0, has_thread: bool = False
+) -> Message:
     assert attempt.verdict is not None
     return owner_message(
         IncidentSummary.model_validate(attempt, from_attributes=True),
         Verdict.model_validate_json(attempt.verdict),
         Links(context.report_url(attempt.id), context.opt_out_url(attempt.id)),
         repeats,
+        has_thread,
     )
 
 
@@ -55,38 +72,28 @@ def _put(
     parent: str | None = None,
     withheld: str | None = None,
 ) -> None:
-    if _opted_out(context, session, attempt):
-        withheld = "not sent: the owner opted out"
-    key = outbox.incident_key(attempt.id)
     to = outbox.Recipient(attempt.user, attempt.notify)
+    if has_opted_out(context, session, to):
+        withheld = OPTED_OUT
+    key = outbox.incident_key(attempt)
     outbox.put(session, context.clock.now(), key, message, to, parent, withheld)
 
 
-def _count_replies(session: Session, first_id: int, up_to_id: int | None = None) -> int:
+def _count_replies(session: Session, first_id: int, *conditions: ColumnElement[bool]) -> int:
     """Count the incidents that followed the first one of a crash loop."""
     replies = select(func.count()).where(AttemptRow.loop_id == first_id, AttemptRow.id != first_id)
-    if up_to_id is not None:
-        replies = replies.where(AttemptRow.id <= up_to_id)
-    return session.scalar(replies) or 0
+    return session.scalar(replies.where(*conditions)) or 0
 
 
 def _thread_has_said(
-    session: Session, first_id: int, attempt: AttemptRow, message: Message
+    session: Session, first: AttemptRow, attempt: AttemptRow, message: Message
 ) -> bool:
     """Return whether another message in the thread has the same title and suspect hosts."""
-    first_key = outbox.incident_key(first_id)
+    first_key = outbox.incident_key(first)
     bodies = select(MessageRow.body).where(
         (MessageRow.key == first_key) | (MessageRow.parent == first_key),
-        MessageRow.key != outbox.incident_key(attempt.id),
+        MessageRow.key != outbox.incident_key(attempt),
         MessageRow.due_at.is_not(None) | MessageRow.posted.is_not(None),
     )
     others = map(Message.model_validate, session.scalars(bodies))
     return any(other.dedup_key == message.dedup_key for other in others)
-
-
-def _opted_out(context: Context, session: Session, attempt: AttemptRow) -> bool:
-    if attempt.notify:  # What the job itself asks for is more recent than any stored choice.
-        return attempt.notify == NOBODY
-    if context.settings.slack.users.get(attempt.user) == NOBODY:
-        return True
-    return session.get(OptOutRow, attempt.user) is not None

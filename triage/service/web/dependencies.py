@@ -23,6 +23,7 @@ ServiceContext = Annotated[Context, Depends(_context)]
 # The holder of the request's token, whom the middleware in access.py has authenticated.
 TokenHolder = Annotated[Caller, Depends(_caller)]
 IncidentId = Annotated[int, Path(ge=0, lt=1 << 31)]
+StallId = IncidentId
 
 
 def requires(role: str) -> Any:

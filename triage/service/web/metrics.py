@@ -12,7 +12,14 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from triage.model.node_health import NodeCoverage
 from triage.service import coverage
 from triage.service.context import Context
-from triage.service.store.tables import AttemptRow, ClusterRow, MessageRow, QuarantineRow
+from triage.service.live.views import HANGING_NOW
+from triage.service.store.tables import (
+    AttemptRow,
+    ClusterRow,
+    MessageRow,
+    QuarantineRow,
+    RunningRow,
+)
 
 
 class _Gauge(NamedTuple):
@@ -103,6 +110,12 @@ def _gauges(now: float) -> list[_Gauge]:
     overdue_s = func.coalesce(now - func.min(AttemptRow.due_at), literal(0.0))
     return [
         _Gauge("incidents", "Stored incidents.", ["cause"], incidents.group_by(AttemptRow.cause)),
+        _Gauge(
+            "hanging_jobs",
+            "Running jobs that seem stuck now.",
+            [],
+            HANGING_NOW.with_only_columns(func.count(RunningRow.id.distinct())),
+        ),
         _Gauge(
             "quarantines",
             "Open entries of the quarantine list.",

@@ -11,11 +11,13 @@ from triage.model.admin_api import (
     IncidentSummary,
     PolicyStatus,
     PublishedVerdict,
+    StallReport,
 )
 from triage.model.policy import HostEvent
 from triage.model.verdict import Details, Verdict
 from triage.service.clock import DAY_S
 from triage.service.context import Context
+from triage.service.live import views
 from triage.service.notify import outbox
 from triage.service.quarantine import entries, policy_inputs
 from triage.service.store.tables import (
@@ -27,6 +29,8 @@ from triage.service.store.tables import (
     MessageRow,
     QuarantineRow,
     ReportRow,
+    RunningRow,
+    StallRow,
 )
 
 MOST_HOSTS = 100
@@ -66,13 +70,26 @@ def incident(context: Context, session: Session, incident_id: int) -> Incident |
     if row is None or not row.is_incident or row.verdict is None:
         return None
     reports = session.scalars(select(ReportRow).where(ReportRow.attempt_id == row.id))
-    message = session.get(MessageRow, outbox.incident_key(row.id))
     return Incident(
         **_summary(row).model_dump(),
         verdict=Verdict.model_validate_json(row.verdict),
         report_url=context.report_url(row.id),
         nodes_with_dumps=sorted(r.node for r in reports if context.bundle_path(r.id).exists()),
-        message_status=message.status if message else "no longer recorded",
+        message_status=outbox.status_of(session, outbox.incident_key(row)),
+    )
+
+
+def stall(context: Context, session: Session, stall_id: int) -> StallReport | None:
+    """Return one stall with its verdict."""
+    row = session.get(StallRow, stall_id)
+    if row is None:
+        return None
+    running = session.get_one(RunningRow, row.running_id)
+    return StallReport(
+        **views.view(context, row, running).model_dump(),
+        verdict=views.verdict_of(row),
+        incident_id=row.incident_id,
+        message_status=outbox.status_of(session, outbox.stall_key(row.id)),
     )
 
 

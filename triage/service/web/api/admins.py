@@ -15,17 +15,20 @@ from triage.model.admin_api import (
     PolicyStatus,
     Quarantine,
     ReplayRow,
+    Stall,
+    StallReport,
 )
 from triage.model.node_health import NodeCoverage
 from triage.model.policy import Policy
 from triage.reports.slack import alarm_message
 from triage.service import coverage
+from triage.service.live import views
 from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
 from triage.service.quarantine import admin_commands, entries, replay
 from triage.service.store.tables import QuarantineRow, ReportRow
 from triage.service.web import queries
-from triage.service.web.dependencies import IncidentId, ServiceContext, TokenHolder
+from triage.service.web.dependencies import IncidentId, ServiceContext, StallId, TokenHolder
 from triage.service.web.json_bodies import JsonRoute
 from triage.util.errors import TriageError
 
@@ -63,6 +66,23 @@ def fetch_dumps(incident_id: IncidentId, node: str, context: ServiceContext) -> 
     if report is None or not context.bundle_path(report.id).exists():
         raise HTTPException(404, "no dumps are stored for that incident and node")
     return FileResponse(context.bundle_path(report.id), media_type="application/x-tar")
+
+
+@router.get("/stalls")
+def list_stalls(context: ServiceContext) -> list[Stall]:
+    """List the running jobs that seem stuck now, the one that has hung longest first."""
+    with context.database.transaction() as session:
+        return views.hanging_now(context, session)
+
+
+@router.get("/stalls/{stall_id}")
+def show_stall(stall_id: StallId, context: ServiceContext) -> StallReport:
+    """Show one stall with its verdict, also after the job has resumed or ended."""
+    with context.database.transaction() as session:
+        stall = queries.stall(context, session, stall_id)
+    if stall is None:
+        raise HTTPException(404, f"there is no stall {stall_id}")
+    return stall
 
 
 @router.get("/quarantines")

@@ -4,29 +4,33 @@ Nodes of earlier releases call these too, so their paths and bodies must keep wo
 """
 
 import io
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import zstandard
 from fastapi import APIRouter, Body, HTTPException, Path, Query, Request
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from sqlalchemy.orm import Session
 
 from triage.model.fields import first_problem
 from triage.model.node_health import Heartbeat, KernelFaults
 from triage.model.node_report import MAX_REPORT_BYTES, FaultAlert, NodeReport, VerdictStatus
 from triage.model.scheduler import NodeName
+from triage.model.snapshot import SnapshotReport
 from triage.model.verdict import Verdict
 from triage.service.context import Context
 from triage.service.credentials import Caller
 from triage.service.incidents.batch_writer import Upload
 from triage.service.incidents.intake import Intake
+from triage.service.live.intake import SnapshotUpload
 from triage.service.quarantine import apply_policy, entries, kernel_faults, policy_inputs
 from triage.service.store.tables import AttemptRow, ReportRow
 from triage.service.web.access import BYTES, too_large
 from triage.service.web.dependencies import ServiceContext, TokenHolder
 from triage.service.web.json_bodies import JsonRoute, invalid_body
 from triage.util.atomic_write import atomic_write
+from triage.util.errors import TriageError
 
+Model = TypeVar("Model", bound=BaseModel)
 ReportId = Annotated[str, Path(pattern=r"^[0-9a-f]{32}$")]
 
 router = APIRouter(prefix="/v1", route_class=JsonRoute)
@@ -49,15 +53,33 @@ async def add_report(
 
     # The batch writer calls this, so that waiting reports stay compressed in memory.
     def parse(compressed: bytes) -> NodeReport:
-        try:
-            report = NodeReport.model_validate_json(_decompress(compressed))
-        except ValidationError as error:
-            raise invalid_body(first_problem(error)) from error
+        report = _parse(compressed, NodeReport)
         _require_own_node(context, caller, report.node)
         return report
 
     upload = Upload(caller.cluster, body, parse, age_s, rebooted)
     await request.app.state.batch_writer.store(upload)
+    return True
+
+
+@report_router.post("/snapshots")
+async def add_snapshot(
+    request: Request,
+    caller: TokenHolder,
+    context: ServiceContext,
+    body: Annotated[bytes, Body(media_type=BYTES, description="A SnapshotReport, as zstd of JSON")],
+) -> bool:
+    """Store what a node sees of a running job. One that is late or repeated is ignored."""
+
+    def parse(compressed: bytes) -> SnapshotReport:
+        report = _parse(compressed, SnapshotReport)
+        _require_own_node(context, caller, report.snapshot.node)
+        return report
+
+    try:
+        await request.app.state.snapshot_writer.store(SnapshotUpload(caller.cluster, body, parse))
+    except TriageError as error:
+        raise HTTPException(409, str(error)) from error
     return True
 
 
@@ -154,6 +176,13 @@ def show_verdict(
 def who_am_i(caller: TokenHolder) -> str:
     """Answer with the name in the node's token. `slurm check` uses this."""
     return caller.name
+
+
+def _parse(compressed: bytes, kind: type[Model]) -> Model:
+    try:
+        return kind.model_validate_json(_decompress(compressed))
+    except ValidationError as error:
+        raise invalid_body(first_problem(error)) from error
 
 
 def _decompress(compressed: bytes) -> bytes:

@@ -14,10 +14,11 @@ from triage.model.node_health import STATUSES
 from triage.model.verdict import Cause
 from triage.service import coverage
 from triage.service.context import Context
+from triage.service.live import views
 from triage.service.notify import outbox
 from triage.service.quarantine import admin_commands, entries
 from triage.service.web import queries
-from triage.service.web.dependencies import IncidentId, ServiceContext
+from triage.service.web.dependencies import IncidentId, ServiceContext, StallId
 from triage.service.web.pages.forms import FormField, go_back
 from triage.service.web.pages.render import render
 from triage.service.web.pages.sign_in import FormSender, SignedIn, Visitor
@@ -71,6 +72,12 @@ def incident(incident_id: IncidentId, visitor: SignedIn, context: ServiceContext
             problem = f"Job attempt {incident_id} is not analysed yet, or showed no hang."
             return render(context, "layout.html", 404, visitor=visitor, problem=problem)
     return RedirectResponse(f"/report/{incident_id}/{context.credentials.report_key(incident_id)}")
+
+
+@router.get("/admin/stalls/{stall_id}")
+def stall(stall_id: StallId, _: SignedIn, context: ServiceContext) -> RedirectResponse:
+    """Send the admin on to the stall's report link."""
+    return RedirectResponse(f"/report/stall/{stall_id}/{context.credentials.stall_key(stall_id)}")
 
 
 @router.get("/admin/hosts/{cluster}/{host}")
@@ -172,6 +179,7 @@ def _overview(
     with context.database.transaction() as session:
         listed = [entries.view(row) for row in entries.open_rows(session)]
         values = {
+            "stalls": views.hanging_now(context, session),
             "quarantined": [entry for entry in listed if entry.state != "proposed"],
             "proposed": [entry for entry in listed if entry.state == "proposed"],
             "blind_spots": blind_spots,

@@ -1,0 +1,105 @@
+"""Settle a running attempt's stalls when it ends.
+
+incidents/intake.py calls `note_end` on the first word of the end. If an alarm stood, the attempt is
+then analysed whatever its nodes report. incidents/analysis.py asks `LastAlarm` whether the job had
+resumed after all, and otherwise the incident takes over the alarm's verdict and its message.
+"""
+
+from typing import Self
+
+from sqlalchemy import delete, select
+from sqlalchemy.orm import Session
+
+from triage.diagnosis.live.judge import Hang, has_resumed
+from triage.model.evidence import Evidence
+from triage.model.verdict import Verdict
+from triage.service.context import Context
+from triage.service.live import stalls, stored_snapshots, views
+from triage.service.live.stored_snapshots import StoredSnapshot
+from triage.service.notify import outbox
+from triage.service.store.tables import AttemptRow, RunningRow, StallRow, WorldRow
+
+# A job ends a while after its ranks have died, or after its nodes were last heard. One that runs on
+# for longer than this did not end of that stall.
+_ENDS_WITHIN_S = 600
+
+
+def note_end(context: Context, session: Session, running: RunningRow, ended: AttemptRow) -> None:
+    """Take no more snapshots of an attempt, and give its ended row the stall that it ended in."""
+    running.has_ended = True
+    unresolved = select(StallRow).where(
+        StallRow.running_id == running.id, StallRow.state != "resumed"
+    )
+    candidates = session.scalars(unresolved.order_by(StallRow.id)).all()
+    standing = [stall for stall in candidates if stall.state == "hanging"]
+    recent = [stall for stall in candidates if ended.ended_at - stall.seen_at < _ENDS_WITHIN_S]
+    last = next(iter(standing or reversed(recent)), None)
+    worlds = delete(WorldRow).filter_by(running_id=running.id)
+    if last and ended.stall_id is None and not ended.is_incident:
+        ended.stall_id = last.id
+        worlds = worlds.where(WorldRow.name != last.world)  # It may yet show that the job resumed.
+    session.execute(worlds)
+    for stall in candidates:
+        if stall.state in stalls.MAY_STAND and stall.id != ended.stall_id:
+            stalls.close(context, session, stall, "gone")
+
+
+class LastAlarm:
+    """The stall in which an attempt ended, as it was read at the start of the analysis."""
+
+    def __init__(self, stall: StallRow, unjudged: list[StoredSnapshot]) -> None:
+        self._stall = stall
+        self._unjudged = unjudged
+
+    @classmethod
+    def of(cls, session: Session, attempt: AttemptRow) -> Self | None:
+        if attempt.stall_id is None:
+            return None
+        stall = session.get(StallRow, attempt.stall_id, options=[stalls.WITH_HANG])
+        if stall is None:
+            return None
+        worlds = select(WorldRow).filter_by(running_id=stall.running_id, name=stall.world)
+        world = session.scalar(worlds)
+        if world is None or stall.state not in stalls.MAY_STAND:
+            return cls(stall, [])
+        return cls(stall, [s for s in stored_snapshots.of_world(session, world.id) if s.body])
+
+    def live_verdict(self, evidence: Evidence, post_mortem: Verdict | None) -> Verdict | None:
+        """Return the verdict on the stall, or None if the job went on after it."""
+        stall = self._stall
+        if stall.incident_id is not None:
+            return views.verdict_of(stall)
+        shows_a_hang = post_mortem is not None and post_mortem.cause != "none"
+        if stall.state == "resumed" or (_has_completed(evidence) and not shows_a_hang):
+            return None
+        snapshots = [stored.parse() for stored in self._unjudged]
+        if snapshots and has_resumed(Hang.model_validate_json(stall.hang), snapshots):
+            return None
+        return views.verdict_of(stall)
+
+    def settle(
+        self, context: Context, session: Session, attempt: AttemptRow, resumed: bool
+    ) -> None:
+        """Close the stall. Unless the job resumed, its message becomes the incident's."""
+        stall = session.get_one(StallRow, self._stall.id)
+        session.execute(delete(WorldRow).filter_by(running_id=stall.running_id))
+        if resumed:
+            if stall.state != "resumed":
+                stalls.close(context, session, stall, "resumed")
+        elif stall.incident_id is None:
+            stall.incident_id = attempt.id
+            stalls.close(context, session, stall, "gone")
+            if not outbox.is_withheld(session, outbox.stall_key(stall.id)):
+                attempt.message_key = outbox.stall_key(stall.id)
+            # The announcement may never come, and the nodes' reports do not have these.
+            running = session.get_one(RunningRow, stall.running_id)
+            attempt.job_name = attempt.job_name or running.job_name
+            attempt.alias = attempt.alias or running.alias
+            attempt.notify = attempt.notify or running.notify
+
+
+def _has_completed(evidence: Evidence) -> bool:
+    """Return whether the job ran to its end. One that is cancelled may exit with 0 too."""
+    kinds = {event.kind for event in evidence.scheduler.events}
+    is_cancelled = "cancelled" in kinds or any(line.kind == "cancelled" for line in evidence.lines)
+    return "completed" in kinds and not is_cancelled

@@ -1,0 +1,55 @@
+"""Write the message that tells a job's owner about a stall, and rewrite it as that changes.
+
+Each stall has a message of its own, so that a second one notifies too. Two caps keep a job that
+flaps, or a large array, from flooding its owner.
+"""
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from triage.reports.slack import Links, stall_message
+from triage.service.clock import DAY_S
+from triage.service.context import Context
+from triage.service.live import views
+from triage.service.notify import outbox, owners
+from triage.service.store.tables import RunningRow, StallRow
+
+FOR_A_JOB_IN_A_DAY = 5  # The tasks of an array count as one job.
+FOR_A_USER_IN_AN_HOUR = 10
+
+
+def allowance(session: Session, running: RunningRow, now: float) -> int:
+    """Return how many more stalls of this attempt its owner may be told of now."""
+    told = (
+        select(func.count(StallRow.id))
+        .join(RunningRow)
+        .where(RunningRow.cluster == running.cluster, RunningRow.user == running.user)
+        .where(StallRow.messages_left > 0)
+    )
+    same_job = RunningRow.job_id == running.job_id
+    array, is_a_task, _ = running.alias.partition("_")
+    if is_a_task:
+        same_job |= RunningRow.alias.startswith(f"{array}_", autoescape=True)
+    of_job = session.scalar(told.where(same_job, StallRow.raised_at > now - DAY_S)) or 0
+    of_user = session.scalar(told.where(StallRow.raised_at > now - 3600)) or 0
+    return min(FOR_A_JOB_IN_A_DAY - of_job, FOR_A_USER_IN_AN_HOUR - of_user)
+
+
+def tell_owner(context: Context, session: Session, stall: StallRow) -> None:
+    if stall.incident_id is not None:
+        return  # The message is the incident's now.
+    running = session.get_one(RunningRow, stall.running_id)
+    to = outbox.Recipient(running.user, running.notify)
+    withheld = None
+    if owners.has_opted_out(context, session, to):
+        withheld = owners.OPTED_OUT
+    elif stall.messages_left <= 0:
+        withheld = "not sent: the owner has been told of enough stalls for now"
+    message = stall_message(
+        views.view(context, stall, running),
+        views.verdict_of(stall),
+        Links(context.stall_url(stall.id), context.stall_opt_out_url(stall.id)),
+        is_last=stall.messages_left == 1,
+    )
+    key = outbox.stall_key(stall.id)
+    outbox.put(session, context.clock.now(), key, message, to, withheld=withheld)
