@@ -13,11 +13,17 @@ PHASE = "nccl-triage/phase"
 OLD_TORCH = "nccl-triage/old-torch"
 DUMP_PIPE = "nccl-triage/dump-pipe"
 PATCH_SSHD = "nccl-triage/patch-sshd"
+# These annotations on a pod stand for NCCL_TRIAGE_WATCH and NCCL_TRIAGE_WAIT_S in its containers.
+WATCH_JOB = "nccl-triage/watch-job"  # Only "false" has an effect.
+WATCH_WAIT_S = "nccl-triage/watch-wait-s"
 
 GROUP = "nccl-triage.internal/v1"
 # The volume that the webhook adds to a pod, in which its ranks write their dumps.
 DUMP_VOLUME = "nccl-triage"
 DUMP_MOUNT = "/var/run/nccl-triage"
+# A second volume holds the pulses, so that none of their files is ever gathered as a dump.
+PULSE_VOLUME = f"{DUMP_VOLUME}-pulse"
+PULSE_MOUNT = f"{DUMP_MOUNT}-pulse"
 SCHEDULER = "Kubernetes"  # The source of what the API server says, in a verdict's evidence.
 
 

@@ -69,6 +69,7 @@ class Agent(Section, frozen=True):
     tolerations: list[Toleration]
     kubeletDir: AbsolutePath
     kernelLog: AbsolutePath
+    readStacks: bool
     resources: Resources
 
 

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from k8s_operator import names, sshd
 from k8s_operator.kube.client import Json
+from k8s_operator.operator.pod_modules import PULSE_FOLDER
 from triage.model import flight_recorder
+from triage.node import pulse
 
 HOST_MOUNT = f"{names.DUMP_MOUNT}-host"
 PYTHON_MOUNT = f"{names.DUMP_MOUNT}-python"
@@ -19,6 +21,8 @@ class Choices(NamedTuple):
 
     on_host: bool  # Its dumps go to a folder on the node.
     capture: bool
+    pulse: bool
+    wait: str  # The owner's own wait for the pulse, as it was typed.
     old_torch: bool
     dump_pipe: bool
     patch_sshd: bool
@@ -36,16 +40,22 @@ def env_for(container: Json, choices: Choices) -> list[Json]:
         # torch throws if it cannot make its pipe, and only an emptyDir is sure to be writable.
         pipe_prefix = f"{names.DUMP_MOUNT}/{container['name']}_pipe_"
         for_ranks.append({"name": flight_recorder.PIPE_PREFIX, "value": pipe_prefix})
-    if choices.capture and given.get("NCCL_TRIAGE_CAPTURE", {}).get("value") != "0":
+    module_folders = []  # In the order in which their modules load each other.
+    if choices.pulse and not _is_switched_off(given, pulse.SWITCH_VARIABLE):
+        for_ranks += _pulse_variables(given, choices.wait)
+        module_folders.append(f"{PYTHON_MOUNT}/{PULSE_FOLDER}")
+    if choices.capture and not _is_switched_off(given, "NCCL_TRIAGE_CAPTURE"):
         for_ranks.append({"name": _CAPTURE_PREFIX, "value": dump_prefix})
+        module_folders.append(PYTHON_MOUNT)
+    if module_folders:
         # The image's own PYTHONPATH cannot be seen, so only one that the pod sets is changed.
         python_path = given.get("PYTHONPATH")
         if python_path and "valueFrom" not in python_path:
-            longer = ":".join(filter(None, (PYTHON_MOUNT, python_path.get("value"))))
+            longer = ":".join(filter(None, (*module_folders, python_path.get("value"))))
             env = [each | {"value": longer} if each is python_path else each for each in env]
             for_ranks.append(python_path)
         elif "PYTHONUSERBASE" not in given:
-            for_ranks.append({"name": "PYTHONUSERBASE", "value": PYTHON_MOUNT})
+            for_ranks.append({"name": "PYTHONUSERBASE", "value": module_folders[0]})
 
     ours = list(for_ranks)
     if choices.on_host:
@@ -53,6 +63,20 @@ def env_for(container: Json, choices: Choices) -> list[Json]:
     if choices.patch_sshd:
         ours.append(sshd.option_variable(variable["name"] for variable in for_ranks))
     return env + [variable for variable in ours if variable["name"] not in given]
+
+
+def _is_switched_off(given: dict[str, Json], switch: str) -> bool:
+    return bool(given.get(switch, {}).get("value") == "0")
+
+
+def _pulse_variables(given: dict[str, Json], wait: str) -> list[Json]:
+    """Return the variables that the pulse reads. The container's own are listed for sshd's sake."""
+    variables = [{"name": pulse.FOLDER_VARIABLE, "value": names.PULSE_MOUNT}]
+    if wait or pulse.WAIT_VARIABLE in given:
+        variables.append({"name": pulse.WAIT_VARIABLE, "value": wait})
+    if pulse.SWITCH_VARIABLE in given:
+        variables.append(given[pulse.SWITCH_VARIABLE])
+    return variables
 
 
 def _flight_recorder_variables(

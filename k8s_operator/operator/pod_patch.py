@@ -1,56 +1,21 @@
-"""Build the JSON patch with which the webhook sets a pod up for Flight Recorder.
+"""Build the JSON patch with which the webhook sets a pod up for Flight Recorder and the pulse.
 
 A patch that does not apply, or that makes the pod invalid, fails the pod's creation whatever the
 webhook's failure policy says. So lists are written whole, and a pod that already uses a name of
 ours is left alone.
 """
 
-from pathlib import Path
-from typing import NamedTuple
-
 from k8s_operator import names, sshd
 from k8s_operator.kube.client import Json
+from k8s_operator.operator import pod_modules
 from k8s_operator.operator.pod_env import HOST_MOUNT, POD_UID, PYTHON_MOUNT, Choices, env_for
 from k8s_operator.workloads import may_hold_several_worlds, member_of
-from triage.node import capture
 from triage.settings.schema import Settings
 
 _HOST_VOLUME = f"{names.DUMP_VOLUME}-host"
 _PYTHON_VOLUME = f"{names.DUMP_VOLUME}-python"
 # A pod's annotations may take 256 KiB in all. With more than this, the modules would not fit.
 _MOST_OWN_ANNOTATION_BYTES = 200 << 10
-
-
-class _Module(NamedTuple):
-    """A Python file that is brought into a pod.
-
-    An annotation is the one way to do that with no image and no other object.
-    """
-
-    annotation: str
-    text: str
-    paths: list[str]  # Where it appears in its volume.
-
-
-def _in_user_base(versions: list[str]) -> list[str]:
-    return [f"lib/python{version}/site-packages/usercustomize.py" for version in versions]
-
-
-_SUPPORTED = [f"3.{minor}" for minor in range(9, 17)]
-_FREE_THREADED = [f"3.{minor}t" for minor in range(13, 17)]
-# Python finds `sitecustomize` through PYTHONPATH, and `usercustomize` through PYTHONUSERBASE.
-_MODULES = [
-    _Module(
-        "nccl-triage/capture-module",
-        Path(capture.SOURCE).read_text(),
-        ["sitecustomize.py", *_in_user_base(_SUPPORTED + _FREE_THREADED)],
-    ),
-    _Module(
-        "nccl-triage/old-python-module",
-        Path(__file__).with_name("old_python.py").read_text(),
-        _in_user_base(["2.7", "3.5", "3.6", "3.7", "3.8"]),
-    ),
-]
 
 
 def patch_for(pod: Json, settings: Settings, may_use_host: bool = False) -> list[Json]:
@@ -64,8 +29,7 @@ def patch_for(pod: Json, settings: Settings, may_use_host: bool = False) -> list
     annotations = pod["metadata"].get("annotations") or {}
     choices = _choices(pod, annotations, settings, may_use_host)
     patch = []
-    if choices.capture:
-        modules = {module.annotation: module.text for module in _MODULES}
+    if modules := {module.annotation: module.text for module in _modules(choices)}:
         patch.append(_set("/metadata/annotations", annotations | modules))
     patch.append(_set("/spec/volumes", _volumes(spec, choices, settings)))
     for index, container in enumerate(spec["containers"]):
@@ -82,14 +46,26 @@ def _choices(pod: Json, annotations: Json, settings: Settings, may_use_host: boo
         return {"true": True, "false": False}.get(annotations.get(name, ""), default)
 
     annotation_bytes = sum(len(f"{key}{text}".encode()) for key, text in annotations.items())
+    modules_fit = annotation_bytes <= _MOST_OWN_ANNOTATION_BYTES
     return Choices(
         on_host=may_use_host,
-        capture=settings.capture_stacks and annotation_bytes <= _MOST_OWN_ANNOTATION_BYTES,
+        capture=settings.capture_stacks and modules_fit,
+        pulse=settings.watch_jobs and modules_fit and annotated(names.WATCH_JOB, True),
+        wait=annotations.get(names.WATCH_WAIT_S, ""),
         old_torch=annotated(names.OLD_TORCH, settings.old_torch),
         # Two ranks with one number race to make the same pipe, and torch aborts the loser.
         dump_pipe=annotated(names.DUMP_PIPE, not may_hold_several_worlds(pod)),
         patch_sshd=annotated(names.PATCH_SSHD, settings.kubernetes.patch_sshd),
     )
+
+
+def _modules(choices: Choices) -> list[pod_modules.Module]:
+    modules = []
+    if choices.capture:
+        modules += pod_modules.FOR_CAPTURE
+    if choices.pulse:
+        modules += pod_modules.FOR_PULSE
+    return modules
 
 
 def _set(path: str, value: object) -> Json:
@@ -121,10 +97,12 @@ def _volumes(spec: Json, choices: Choices, settings: Settings) -> list[Json]:
     if choices.on_host:
         source = {"path": str(settings.kubernetes.pod_spool_dir), "type": "DirectoryOrCreate"}
         volumes.append({"name": _HOST_VOLUME, "hostPath": source})
-    if choices.capture:
+    if choices.pulse:
+        volumes.append({"name": names.PULSE_VOLUME, "emptyDir": {}})
+    if modules := _modules(choices):
         items = [
             {"path": path, "fieldRef": {"fieldPath": f"metadata.annotations['{annotation}']"}}
-            for annotation, _, paths in _MODULES
+            for annotation, _, paths in modules
             for path in paths
         ]
         volumes.append({"name": _PYTHON_VOLUME, "downwardAPI": {"items": items}})
@@ -137,6 +115,8 @@ def _mounts(container: Json, choices: Choices) -> list[Json]:
     if choices.on_host:
         own_folder = f"$({POD_UID})"
         mounts.append({"name": _HOST_VOLUME, "mountPath": HOST_MOUNT, "subPathExpr": own_folder})
-    if choices.capture:
+    if choices.pulse:
+        mounts.append({"name": names.PULSE_VOLUME, "mountPath": names.PULSE_MOUNT})
+    if _modules(choices):
         mounts.append({"name": _PYTHON_VOLUME, "mountPath": PYTHON_MOUNT, "readOnly": True})
     return mounts

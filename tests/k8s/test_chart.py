@@ -145,3 +145,47 @@ def test_the_schema_is_up_to_date():
     stored = json.loads((CHART / "values.schema.json").read_text())
     command = f"python -m k8s_operator.values_schema >{CHART}/values.schema.json"
     assert stored == values_schema(), f"run: {command}"
+
+
+def agents_rights(values):
+    agent = {"kernelLog": "/var/log/kern.log"} | values.get("agent", {})
+    pod = render(values | {"agent": agent})["DaemonSet", "nccl-triage-agent"]["spec"]["template"]
+    [container] = pod["spec"]["containers"]
+    security = container["securityContext"]
+    [volumes] = [mount for mount in container["volumeMounts"] if mount["name"] == "pods"]
+    return {
+        "hostPID": pod["spec"].get("hostPID", False),
+        "capabilities": security["capabilities"]["add"],
+        "AppArmor": security.get("appArmorProfile"),
+        "writes in pods' volumes": not volumes["readOnly"],
+    }
+
+
+USUAL_RIGHTS = {
+    "hostPID": False,
+    "capabilities": ["CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID"],
+    "AppArmor": None,
+    "writes in pods' volumes": False,
+}
+RIGHTS_FOR_STACKS = USUAL_RIGHTS | {
+    "hostPID": True,
+    "capabilities": [*USUAL_RIGHTS["capabilities"], "SYS_PTRACE"],
+    "AppArmor": {"type": "Unconfined"},
+}
+RIGHTS_FOR_WATCHING = RIGHTS_FOR_STACKS | {"writes in pods' volumes": True}
+
+
+@pytest.mark.parametrize(
+    ("values", "rights"),
+    [
+        ({}, USUAL_RIGHTS),
+        ({"settings": None, "agent": {"readStacks": None}}, USUAL_RIGHTS),
+        ({"settings": {"watch_jobs": "off"}}, USUAL_RIGHTS),
+        ({"agent": {"readStacks": True}}, RIGHTS_FOR_STACKS),
+        ({"settings": {"watch_jobs": True}}, RIGHTS_FOR_WATCHING),
+        ({"settings": {"watch_jobs": "Yes"}}, RIGHTS_FOR_WATCHING),
+        ({"settings": {"watch_jobs": 1}}, RIGHTS_FOR_WATCHING),
+    ],
+)
+def test_the_agent_may_see_processes_only_when_that_is_asked_for(values, rights):
+    assert agents_rights(values) == rights

@@ -48,6 +48,9 @@ agent:
     - operator: Exists  # every taint, ours included
   kubeletDir: /var/lib/kubelet
   kernelLog: /dev/kmsg  # reading the device needs a privileged pod; a file does not
+  # Take the ranks' stacks when a job times out. This gives the agent hostPID and SYS_PTRACE, as
+  # settings.watch_jobs does too.
+  readStacks: false
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 2Gi}

@@ -120,3 +120,47 @@ def test_a_python_too_old_for_capture_gets_its_user_base_back(tmp_path):
         return json.loads(subprocess.check_output(command, env={"HOME": tmp_path, **env}))
 
     assert seen_with(PYTHONUSERBASE=tmp_path / "ours") == seen_with()
+
+
+PULSE = {
+    "NCCL_TRIAGE_PULSE_DIR": "/var/run/nccl-triage-pulse",
+    "PYTHONUSERBASE": "/var/run/nccl-triage-python/pulse",
+}
+
+
+def test_a_pod_gets_the_pulse_in_a_volume_of_its_own_and_only_with_the_setting():
+    patch = patched(raw("a"), watch_jobs=True)
+    assert env_of(raw("a"), watch_jobs=True) == NEW_NAMES | PULSE
+    assert {"name": "nccl-triage-pulse", "emptyDir": {}} in patch["volumes"]
+    mount = {"name": "nccl-triage-pulse", "mountPath": PULSE["NCCL_TRIAGE_PULSE_DIR"]}
+    assert mount in patch["volumeMounts"]
+    assert "pulse" not in str(patched(raw("a"), capture_stacks=True))
+
+
+def test_an_owner_can_switch_the_pulse_off_but_not_on():
+    def annotated(value):
+        return raw("a", annotations={"nccl-triage/watch-job": value})
+
+    assert patched(annotated("false"), watch_jobs=True) == patched(raw("a"))
+    assert patched(annotated("true")) == patched(raw("a"))
+    own = {"NCCL_TRIAGE_WATCH": "0"}
+    assert env_of(raw("a", env=own), watch_jobs=True) == own | NEW_NAMES
+
+
+@pytest.mark.parametrize(("env", "wait"), [({}, "300"), ({"NCCL_TRIAGE_WAIT_S": "90"}, "90")])
+def test_the_owners_wait_and_the_pulse_reach_ranks_behind_sshd(env, wait):
+    pod = raw("a", env=env, annotations={"nccl-triage/watch-wait-s": "300"})
+    found = env_of(pod, watch_jobs=True, kubernetes={"patch_sshd": True})
+    option = found.pop("NCCL_TRIAGE_SSHD_OPTION")
+    assert found == NEW_NAMES | PULSE | {"NCCL_TRIAGE_WAIT_S": wait}
+    assert all(f'"{name}=$({name})"' in option for name in found)
+
+
+def test_the_modules_never_take_a_pods_annotations_past_their_limit():
+    def annotations_with(own_bytes):
+        pod = raw("a", annotations={"x": "x" * (own_bytes - 1)})
+        return patched(pod, watch_jobs=True, capture_stacks=True).get("annotations")
+
+    fullest = annotations_with(200 << 10)
+    assert sum(len(f"{key}{text}".encode()) for key, text in fullest.items()) < 256 << 10
+    assert annotations_with((200 << 10) + 1) is None

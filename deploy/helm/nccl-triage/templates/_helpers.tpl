@@ -24,6 +24,11 @@ securityContext:
   seccompProfile: {type: RuntimeDefault}
 {{- end }}
 
+{{/* Not empty if this setting is on. A setting may be given as text, or as 0 or 1. */}}
+{{- define "nccl-triage.isOn" -}}
+{{ if has (toString . | lower) (list "true" "yes" "on" "1") }}true{{ end }}
+{{- end }}
+
 {{/* With --reuse-values, the values that a release has added are missing, so none is assumed. */}}
 {{- define "nccl-triage.signingSecret" -}}
 {{ .Values.signingSecret | default "nccl-triage" }}

@@ -1,4 +1,6 @@
 {{- $device := hasPrefix "/dev/" .Values.agent.kernelLog }}
+{{- $watches := include "nccl-triage.isOn" (get (.Values.settings | default dict) "watch_jobs") }}
+{{- $readsProcesses := or $watches .Values.agent.readStacks }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -16,6 +18,9 @@ spec:
     spec:
       {{- include "nccl-triage.pod" . | nindent 6 }}
       serviceAccountName: nccl-triage-agent
+      {{- if $readsProcesses }}
+      hostPID: true
+      {{- end }}
       nodeSelector: {{ toJson (merge (dict "kubernetes.io/os" "linux") (.Values.agent.nodeSelector | default dict)) }}
       tolerations: {{ toJson .Values.agent.tolerations }}
       containers:
@@ -33,7 +38,11 @@ spec:
             {{- else }}
             allowPrivilegeEscalation: false
             # To read any user's dumps, and to parse them as nobody.
-            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID, SETUID]}
+            capabilities: {drop: [ALL], add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID, SETUID{{ if $readsProcesses }}, SYS_PTRACE{{ end }}]}
+            {{- if $readsProcesses }}
+            # The runtime's default profile forbids reading a privileged pod's processes.
+            appArmorProfile: {type: Unconfined}
+            {{- end }}
             {{- end }}
           livenessProbe:
             exec: {command: [sh, -c, "find /tmp/alive -mmin -2 | grep -q ."]}
@@ -54,7 +63,8 @@ spec:
             - {name: state, mountPath: /var/lib/nccl-triage}
             # Writable for hard links in /var/log/nccl-triage, which keep a deleted pod's log.
             - {name: logs, mountPath: /var/log}
-            - {name: pods, mountPath: /host/kubelet/pods, readOnly: true}
+            {{- /* A watcher asks a rank for its dump by making a file in the pod's pulse volume. */}}
+            - {name: pods, mountPath: /host/kubelet/pods, readOnly: {{ not $watches }}}
             {{- if not $device }}
             - {name: kernel, mountPath: /host/kernel, readOnly: true}
             {{- end }}
