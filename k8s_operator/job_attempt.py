@@ -4,7 +4,8 @@ It is the operator's memory across restarts. It also tells the agents that an at
 which container runs belonged to it.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from k8s_operator import names
 from k8s_operator.kube.client import Json
 from triage.model.facts.scheduler import MAX_EVENTS, SchedulerEvent, SchedulerFacts
 from triage.model.node_report import Attempt, AttemptEnded
+from triage.model.snapshot import RunningAttempt
 
 PLURAL = "jobattempts"
 # A container that outlives its attempt may still time out because of that attempt. By default that
@@ -73,6 +75,13 @@ class JobAttempt(BaseModel):
             ended_at=self.ended_at,
         )
 
+    def as_running(self) -> RunningAttempt:
+        return RunningAttempt(
+            **self.attempt().model_dump(exclude={"ended_at"}),
+            name=self.job_id.partition("/")[2],
+            notify=self.notify,
+        )
+
     def as_ended(self) -> AttemptEnded:
         places = sorted(self.members.values(), key=lambda place: (place.order, place.pod))
         return AttemptEnded(
@@ -102,12 +111,18 @@ class JobAttempt(BaseModel):
             yield SchedulerEvent(kind="completed", text=text, source=names.SCHEDULER)
 
     def as_object(self) -> Json:
+        labels = {names.PHASE: self.phase, names.JOB_GROUP: self.group}
         return {
             "apiVersion": names.GROUP,
             "kind": "JobAttempt",
-            "metadata": {"name": self.name, "labels": {names.PHASE: self.phase}},
+            "metadata": {"name": self.name, "labels": labels},
             "spec": self.model_dump(mode="json"),
         }
+
+
+def first_recipient(annotated: Iterable[str]) -> str:
+    """Return the first usable value among those of the owner's annotation, or an empty text."""
+    return next((value for value in annotated if re.fullmatch(r"[\w.+@-]{1,200}", value)), "")
 
 
 def read_attempt(item: Json) -> JobAttempt:

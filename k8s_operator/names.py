@@ -9,6 +9,7 @@ SKIP = "nccl-triage/skip"  # With "true" on a pod, it is neither changed nor wat
 OWNER = "nccl-triage/owner"
 PARTITION = "nccl-triage/partition"
 PHASE = "nccl-triage/phase"
+JOB_GROUP = "nccl-triage/group"  # On a JobAttempt. It holds Pod.group.
 # With "true" or "false", these annotations on a pod override what the webhook would choose.
 OLD_TORCH = "nccl-triage/old-torch"
 DUMP_PIPE = "nccl-triage/dump-pipe"

@@ -7,6 +7,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
 
 from k8s_operator import names, sshd
@@ -14,6 +15,7 @@ from k8s_operator.kube.client import Api, Json
 from k8s_operator.kube.informer import Informer
 from k8s_operator.workloads import JobMember, controller_of, member_of
 from triage.model.fields import NAME_PATTERN
+from triage.node.pulse import SWITCH_VARIABLE
 
 # A run that had already ended this long before we first saw it is passed over.
 OLD_RUN_S = 600
@@ -50,6 +52,7 @@ class Pod(NamedTuple):
     notify: str = ""
     owner: Json | None = None
     behind_sshd: tuple[str, ...] = ()  # The containers whose sshd keeps our variables from ranks.
+    refuses_watching: bool = False  # Its owner does not want its processes read.
 
     @property
     def job_id(self) -> str:
@@ -63,6 +66,10 @@ class Pod(NamedTuple):
         """
         identity = repr((self.namespace, self.member.kind, self.member.name, self.member.uid))
         return hashlib.sha256(identity.encode()).hexdigest()[:20]
+
+    def empty_dir(self, kubelet_dir: Path, volume: str) -> Path:
+        """Return where the kubelet keeps one of the pod's emptyDir volumes."""
+        return kubelet_dir / "pods" / self.uid / "volumes/kubernetes.io~empty-dir" / volume
 
     def run_id(self, run: ContainerRun) -> str:
         return f"{self.uid}.{run.container}.{run.restart}"
@@ -101,7 +108,17 @@ def read_pod(pod: Json) -> Pod | None:
         notify=(metadata.get("annotations") or {}).get(names.OWNER, ""),
         owner=controller_of(pod),
         behind_sshd=tuple(c["name"] for c in pod["spec"]["containers"] if sshd.is_command_of(c)),
+        refuses_watching=_refuses_watching(pod),
     )
+
+
+def _refuses_watching(pod: Json) -> bool:
+    """Return whether the pod's annotation, or a variable in any of its containers, says so."""
+    annotations = pod["metadata"].get("annotations") or {}
+    switch_off = {"name": SWITCH_VARIABLE, "value": "0"}
+    variables = [container.get("env") or [] for container in pod["spec"]["containers"]]
+    is_off_in_one = any(switch_off in env for env in variables)
+    return annotations.get(names.WATCH_JOB) == "false" or is_off_in_one
 
 
 def _container_runs(status: Json) -> Iterator[ContainerRun]:

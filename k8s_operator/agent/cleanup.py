@@ -1,8 +1,8 @@
-"""Limit what pods leave in their dump folders on the node's own disk."""
+"""Limit what pods leave in their dump folders, and their watchers in their stack folders."""
 
 import subprocess
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 MAX_POD_BYTES = 1 << 30
@@ -19,6 +19,13 @@ def clean_dump_dirs(folder: Path, in_use: Collection[str]) -> None:
             _run("rm", "-rf", "--one-file-system", "--", pod_dir)
         elif size_of(pod_dir) > MAX_POD_BYTES:
             _run("find", pod_dir, "-xdev", "-mindepth", "1", "-delete")
+
+
+def clean_stack_folders(folder: Path, in_use: Callable[[str], bool]) -> None:
+    """Remove the folders that are no longer needed. `in_use` is asked with the id of each run."""
+    for run_dir in folder.iterdir():
+        if not in_use(run_dir.name):
+            _run("rm", "-rf", "--one-file-system", "--", run_dir)
 
 
 def size_of(folder: Path) -> int:

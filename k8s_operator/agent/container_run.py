@@ -5,6 +5,7 @@ It is kept on disk, so that a restart of the agent loses nothing:
     runs/<run id>/state.json   The RunState.
     runs/<run id>/new/         Dumps, and the file `log`, that no report has held yet.
     runs/<run id>/told/        What has been reported on the attempt that the run now belongs to.
+    stacks/<run id>/           The stacks that the pod's watcher took, as the pod's user.
 """
 
 import os
@@ -36,6 +37,7 @@ from triage.util.errors import TriageError
 from triage.util.text import printable
 
 LOG = "log"
+STACKS = "stacks"
 MAX_FILES = 128
 MAX_BYTES = 256 << 20
 # At least this much is kept of the start and the end of the filtered log.
@@ -88,9 +90,10 @@ class RunEvidence:
         links = settings.pod_logs_dir.with_name("nccl-triage") / folder.name
         self._log = CriLog(logs / f"{run.restart}.log", links, state.offsets)
         # The webhook has the ranks write their dumps in one of these two.
-        volumes = settings.kubelet_dir / "pods" / pod.uid / "volumes/kubernetes.io~empty-dir"
-        self._empty_dir = volumes / names.DUMP_VOLUME
+        self._empty_dir = pod.empty_dir(settings.kubelet_dir, names.DUMP_VOLUME)
         self._host_dir = settings.pod_spool_dir / pod.uid
+        self.stack_folder = folder.parent.with_name(STACKS) / folder.name
+        self.stacks_wanted_at = 0.0
         self._new = folder / "new"
         self._reported = folder / "told"
         self._new.mkdir(parents=True, exist_ok=True)
@@ -119,9 +122,11 @@ class RunEvidence:
         state = self.state
         until = state.run.ended_at + 1 if state.run.ended_at else float("inf")
         budget = MAX_DUMP_BYTES  # What is left over waits for the next call.
-        for folder in (self._empty_dir, self._host_dir):
-            state.had_dump_folder |= folder.is_dir()
-            for path, status in dump_dir.entries(folder, f"{state.run.container}_rank_"):
+        prefixes = dict.fromkeys((self._empty_dir, self._host_dir), f"{state.run.container}_rank_")
+        state.had_dump_folder |= any(folder.is_dir() for folder in prefixes)
+        prefixes[self.stack_folder] = "rank_"
+        for folder, prefix in prefixes.items():
+            for path, status in dump_dir.entries(folder, prefix):
                 name = printable(path.name, 100)
                 version = (status.st_size, status.st_mtime_ns)
                 if state.copied.get(name) == version or not since <= status.st_mtime < until:
@@ -147,6 +152,11 @@ class RunEvidence:
             if dumped_ns < recent_ns:
                 dump_dir.ask_for_dump(pipe)
                 self.state.asked_to_dump_at = time.time()
+
+    def want_stacks(self) -> None:
+        """Have the ranks' stacks taken, unless that would replace those from the same timeout."""
+        if time.time() - self.stacks_wanted_at > _JUST_DUMPED_S:
+            self.stacks_wanted_at = time.time()
 
     def close(self, prefilter: LineFilter) -> None:
         """Finish an ended run, unless part of its log is still unread."""
@@ -202,15 +212,17 @@ class RunEvidence:
             limit = min(MAX_DUMP_BYTES, MAX_BYTES - kept_bytes, room)
             dump_dir.copy(path, self._new / name, limit)
             state.problems.pop(name, None)
-            self._note_new_dump()
+            if path.parent != self.stack_folder:
+                self._note_new_dump()
         except (TriageError, OSError) as error:
             state.problems[name] = printable(getattr(error, "strerror", None) or str(error), 200)
 
     def _note_new_dump(self) -> None:
-        """On Ray, take a dump that we did not ask for as the sign of a timeout.
+        """Call for stacks. On Ray, take a dump that we did not ask for as the sign of a timeout.
 
         Ray keeps its actors' output out of the pod's log, and the pod outlives them.
         """
+        self.want_stacks()
         state = self.state
         was_asked_for = time.time() - state.asked_to_dump_at < _JUST_DUMPED_S
         is_on_ray = state.pod.member.kind == RAY_CLUSTER

@@ -1,7 +1,8 @@
 """The agent's process, `nccl-triage k8s agent`.
 
 The main thread gathers evidence, and never waits for the network. Other threads raise alarms,
-collect, send and clean up. Fatal faults and heartbeats are left to triage/node/agent, as on Slurm.
+collect, send and clean up. Fatal faults, heartbeats and the watching of running jobs are left to
+triage/node/agent, as on Slurm.
 """
 
 import logging
@@ -15,14 +16,18 @@ from pathlib import Path
 from k8s_operator import names
 from k8s_operator.agent import cleanup, reporting
 from k8s_operator.agent.node_token import refresh_node_token
+from k8s_operator.agent.pods_to_watch import PodsToWatch
 from k8s_operator.agent.run_tracker import MAX_BYTES, RunTracker
+from k8s_operator.agent.running_attempts import RunningAttempts
 from k8s_operator.job_attempt import PLURAL, JobAttempt, read_attempt
 from k8s_operator.kube.client import Api, Json
 from k8s_operator.kube.informer import Informer
 from k8s_operator.pods import WatchedPods
 from triage.model.node_health import RunningJob
+from triage.model.snapshot import RunningAttempt
 from triage.node import job_folder, upload
 from triage.node.agent import main as node_agent
+from triage.node.local_jobs import JobToWatch
 from triage.node.spool import Spool
 from triage.settings.schema import Settings
 from triage.util.periodic import periodic, start_periodic
@@ -38,7 +43,7 @@ log = logging.getLogger(__name__)
 
 
 class Agent:
-    """The agent's work on pods. It is also the LocalJobs for Kubernetes."""
+    """The agent's work on pods. It is also the LocalJobs and the WatchableJobs for Kubernetes."""
 
     def __init__(self, settings: Settings, node: str) -> None:
         self.settings = settings
@@ -53,6 +58,8 @@ class Agent:
         self.attempts = Informer(
             self.api, self.attempts_path, self._if_relevant, labelSelector=f"{names.PHASE}!=running"
         ).start()
+        running = RunningAttempts(self.api, self.attempts_path, self.attempts.values)
+        self.to_watch = PodsToWatch(settings, self.pods.values, self.runs, running)
         self._groups_asked_to_dump: set[str] = set()
         self._alarms_raised: set[tuple[str, float | None]] = set()
         self._kernel_log_due_at = 0.0
@@ -112,12 +119,19 @@ class Agent:
         users = {pod.job_id: pod.namespace for pod in pods}
         return [RunningJob(job_id=job_id, user=user) for job_id, user in users.items()]
 
+    def jobs_to_watch(self) -> list[JobToWatch]:
+        return self.to_watch.jobs_to_watch()
+
+    def described(self, job: JobToWatch) -> RunningAttempt:
+        return job.attempt
+
     def collect(self) -> None:
         if job_folder.ended_folders(self.settings.node):
             subprocess.run([sys.executable, "-m", "k8s_operator.agent.collector"], check=True)
 
     def clean(self) -> None:
         self.runs.room = MAX_BYTES - cleanup.size_of(self.runs.folder)
+        cleanup.clean_stack_folders(self.runs.stack_folders, self.runs.is_open)
         states = self.runs.states()
         if self.pods.synced:
             in_use = {pod.uid for pod in self.pods.values()}
@@ -148,6 +162,7 @@ class Agent:
         for run in running:
             if run.state.pod.group in not_yet_asked:
                 run.ask_for_dumps()
+                run.want_stacks()
         self._groups_asked_to_dump = timed_out
 
     def _if_relevant(self, item: Json) -> JobAttempt | None:
@@ -171,6 +186,7 @@ def run(settings: Settings, node: str) -> None:
     agent = Agent(settings, node)
     node_agent.start(settings, agent, on_refusal=agent.renew_token_soon)
     start_periodic("raising alarms", agent.raise_alarms, TICK_S)
+    start_periodic("looking up attempts", agent.to_watch.look_up_attempts, 0.5)
     start_periodic("sending", agent.send, 0.5)
     start_periodic("collecting", agent.collect, 0.5)
     start_periodic("cleaning up", agent.clean, 30, longest_backoff_s=30)

@@ -16,6 +16,7 @@ from k8s_operator.agent.container_run import RunEvidence, RunState
 from k8s_operator.job_attempt import ADOPTED_AFTER_S, JobAttempt
 from triage.model.node_report import Attempt
 from triage.node.job_folder import JobIdentity, JobRecord
+from triage.readers.stack import is_stack
 
 # How long a report waits for the job's other containers to end, and to write their dumps.
 SURVIVORS_WAIT_S = 10
@@ -163,7 +164,8 @@ def _parts(states: Sequence[RunState]) -> Parts:
 def _problems(state: RunState) -> dict[str, str]:
     """Return what is missing from the run's evidence, each with the reason."""
     container = state.run.container
-    if container in state.pod.behind_sshd and not state.copied:
+    has_dumps = not all(map(is_stack, state.copied))
+    if container in state.pod.behind_sshd and not has_dumps:
         return state.problems | {f"{container}_rank_*": _BEHIND_SSHD}
     return state.problems
 

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator
 
-from k8s_operator.agent.container_run import RunEvidence, RunState
+from k8s_operator.agent.container_run import STACKS, RunEvidence, RunState
 from k8s_operator.pods import OLD_RUN_S, ContainerRun, Pod
 from triage.model.facts.host import KernelEvent
 from triage.node.collect.collector import usable_catalogue
@@ -30,6 +30,8 @@ class RunTracker:
         self._settings = settings
         self.folder = settings.node.state_dir / "runs"
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.stack_folders = settings.node.state_dir / STACKS
+        self.stack_folders.mkdir(mode=0o711, exist_ok=True)  # Each watcher must reach its own.
         catalogue, _ = usable_catalogue(settings.known_issues_dir)
         self._prefilter = prefilter(catalogue)
         self.by_id = {evidence.folder.name: evidence for evidence in self._load_stored()}
@@ -39,6 +41,11 @@ class RunTracker:
     def states(self) -> list[RunState]:
         """Return each run's state. Any thread may call this."""
         return [evidence.state for evidence in list(self.by_id.values())]
+
+    def is_open(self, run_id: str) -> bool:
+        """Return whether the run's evidence is still being gathered. Any thread may call this."""
+        evidence = self.by_id.get(run_id)
+        return evidence is not None and not evidence.state.closed
 
     def follow(self, pods: Iterable[Pod]) -> None:
         """Bring the runs up to date with the node's pods. A run that is in none has ended."""

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from k8s_operator import names
-from k8s_operator.job_attempt import PLURAL, JobAttempt, read_attempt
+from k8s_operator.job_attempt import PLURAL, JobAttempt, first_recipient, read_attempt
 from k8s_operator.kube.client import Api, ApiError, Json
 from k8s_operator.kube.informer import Informer
 from k8s_operator.operator import attempts, lost_nodes
@@ -166,10 +166,7 @@ class JobWatcher:
                 attempt.owner = {key: owner[key] for key in ("apiVersion", "kind", "name", "uid")}
         namespace = self._pods.namespaces().get(pod.namespace, {})
         recipients.append(namespace.get("annotations", {}).get(names.OWNER, ""))
-        valid = (
-            recipient for recipient in recipients if re.fullmatch(r"[\w.+@-]{1,200}", recipient)
-        )
-        attempt.notify = next(valid, "")
+        attempt.notify = first_recipient(recipients)
 
     def _owners(self, pod: Pod) -> Iterator[tuple[Json, Json]]:
         """Yield the reference and the annotations of each of the pod's owners, innermost first."""

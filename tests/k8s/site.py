@@ -24,6 +24,8 @@ VALUES = {
     "slackSecret": "slack",
     "settings": {
         "capture_stacks": True,
+        "watch_jobs": True,
+        "watch_wait_s": 4,
         "controller": {"node_poll_s": 1},
         "kubernetes": {"taint": True},
         "policy": {"same_fault_hosts": 9, "cluster_event_users": 99},
@@ -36,6 +38,8 @@ VALUES = {
     "service": {"nodeSelector": {"kubernetes.io/hostname": "n1"}},
     "agent": {"kernelLog": "/var/log/kernel.log"},
 }
+# Most tests are about how a job ends, and would be told of its hang before that.
+NOT_WATCHED = {"nccl-triage/watch-job": "false"}
 _PYTHON = f"/python/bin/python{sysconfig.get_python_version()}"
 PRELUDE = f"""
 await() {{ until [ -e /signals/$1 ]; do sleep .1; done; }}
@@ -168,7 +172,8 @@ class Site(Cluster):
             **({"nodeName": node} if node else {}),
         }
         counts = {"completions": pods, "parallelism": pods, "backoffLimit": retries}
-        job = {"completionMode": "Indexed", **counts, "template": {"spec": spec}}
+        template = {"metadata": {"annotations": NOT_WATCHED}, "spec": spec}
+        job = {"completionMode": "Indexed", **counts, "template": template}
         peers = {"clusterIP": "None", "selector": {"job-name": "train"}}
         self.create(
             item("v1", "Service", "train", peers | {"publishNotReadyAddresses": True}, namespace),
@@ -184,6 +189,13 @@ class Site(Cluster):
 def item(version, kind, name, spec, namespace=None, **metadata):
     metadata |= {"name": name} | ({"namespace": namespace} if namespace else {})
     return {"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def pod(namespace, name, spec, node, env=None, **metadata):
+    variables = [{"name": key, "value": value} for key, value in (env or {}).items()]
+    spec["containers"][0]["env"] = variables
+    spec |= {"nodeName": node, "hostname": name}
+    return item("v1", "Pod", name, spec, namespace, **metadata)
 
 
 def pod_spec(script, restart="Never"):

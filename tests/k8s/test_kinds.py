@@ -13,7 +13,7 @@ import pytest
 
 from tests.k8s.cluster import NODES
 from tests.k8s.images import CACHE
-from tests.k8s.site import PRELUDE, item
+from tests.k8s.site import NOT_WATCHED, PRELUDE, item, pod
 from tests.k8s_operator.pods import submitter_env
 from tests.support.waiting import eventually
 
@@ -26,13 +26,6 @@ for rank in $RANKS; do
     cp /samples/stuck-loader/nccl_trace_rank_$rank $TORCH_FR_DUMP_TEMP_FILE$rank
 done
 """
-
-
-def pod(namespace, name, spec, node, env=None, **metadata):
-    variables = [{"name": key, "value": value} for key, value in (env or {}).items()]
-    spec["containers"][0]["env"] = variables
-    spec |= {"nodeName": node, "hostname": name}
-    return item("v1", "Pod", name, spec, namespace, **metadata)
 
 
 def culprit(report):
@@ -71,7 +64,7 @@ def test_ranks_that_mpirun_starts_through_sshd_leave_dumps_and_so_does_the_launc
         place = {"job-role": "worker", "replica-index": str(index)}
         metadata = {
             "labels": labels | {f"training.kubeflow.org/{k}": v for k, v in place.items()},
-            "annotations": {"nccl-triage/patch-sshd": "true"},
+            "annotations": NOT_WATCHED | {"nccl-triage/patch-sshd": "true"},
             "ownerReferences": [owner | {"controller": True}],
         }
         site.create(pod("mpi", f"worker-{index}", spec, node, **metadata))
@@ -84,7 +77,8 @@ def test_ranks_that_mpirun_starts_through_sshd_leave_dumps_and_so_does_the_launc
     """
     launcher = labels | {"training.kubeflow.org/job-role": "launcher"}
     spec = site.trainer_spec(script, more_mounts=mounts)
-    site.create(pod("mpi", "launcher", spec, "n1", {"K_MPI_JOB_ROLE": "launcher"}, labels=launcher))
+    metadata = {"labels": launcher, "annotations": NOT_WATCHED}
+    site.create(pod("mpi", "launcher", spec, "n1", {"K_MPI_JOB_ROLE": "launcher"}, **metadata))
 
     try:
         [report] = eventually(lambda: site.reports("mpi"), 180)
@@ -154,7 +148,7 @@ def test_a_healthy_job_can_install_packages_and_prints_what_it_would_without_us(
     for name, node, labels, annotations in [
         ("skipped", "n1", {"nccl-triage/skip": "true"}, {}),
         ("patched", "n2", {}, {}),
-        ("old", "n3", {}, {"nccl-triage/old-torch": "true"}),
+        ("old", "n3", {}, NOT_WATCHED | {"nccl-triage/old-torch": "true"}),
     ]:
         metadata = {"labels": labels | {"nccl-triage/job": name}, "annotations": annotations}
         site.create(pod("quiet", name, site.trainer_spec(script), node, env, **metadata))
@@ -164,6 +158,7 @@ def test_a_healthy_job_can_install_packages_and_prints_what_it_would_without_us(
         name: re.sub(r"\d{4} [\d:.]+", "TIME", site.kubectl("logs", "--namespace=quiet", name))
         for name in site.pods("quiet")
     }
-    assert "PYTHONUSERBASE" in str(site.pods("quiet")["patched"]["spec"])
+    patched = str(site.pods("quiet")["patched"]["spec"])
+    assert "PYTHONUSERBASE" in patched and "NCCL_TRIAGE_PULSE_DIR" in patched
     assert logs["patched"] == logs["skipped"] and "/tmp/.local" in logs["patched"].splitlines()
     assert "TORCH_NCCL_TRACE_BUFFER_SIZE is deprecated" in logs["old"]

@@ -48,6 +48,8 @@ class JobToWatch(BaseModel, frozen=True):
     # The agent itself finds out whether Yama demands CAP_SYS_PTRACE.
     needs_ptrace: bool = False
     pulse_folder: Path | None = None  # The job's NCCL_TRIAGE_PULSE_DIR, if it was given the pulse.
+    # The user may not enter the folders above it, though it is theirs. So root opens it for them.
+    pulse_folder_is_out_of_reach: bool = False
 
     # The rest is for the stacks that are taken at a timeout, with or without the pulse.
     stack_folder: Path | None = None  # The files `rank_<N>.agent.stack` go here.

@@ -20,8 +20,8 @@ from triage.util import sandbox
 
 TIME_LIMIT_S = 3
 # A forked child has none of these threads, and a launcher has only the store's.
-_GROUP_THREADS = re.compile(r"pt_gloo|gloo_tcp|pt_nccl")
-_PYTHON = re.compile(r"python|pypy|pt_")  # torch renames some processes, such as `pt_elastic`.
+GROUP_THREADS = re.compile(r"pt_gloo|gloo_tcp|pt_nccl")
+PYTHON = re.compile(r"python|pypy|pt_")  # torch renames some processes, such as `pt_elastic`.
 # `run`, and the task helper that Slurm's hook starts beside a task, have that task's variables.
 _OUR_COMMAND = re.compile(
     rb"(?:[^\0]*\0)?(?:[^\0]*/)?nccl-triage\0|.{0,300}?(?:-m\0triage\.|\.task_helper )", re.DOTALL
@@ -72,13 +72,13 @@ def read_without_blocking(pid: int) -> ProcessFacts:
     with contextlib.suppress(OSError):
         program = Path(os.readlink(f"/proc/{pid}/exe")).name
     threads = Path(f"/proc/{pid}/task").iterdir()
-    has_process_group = any(_GROUP_THREADS.match(_name_of(thread)) for thread in threads)
+    has_process_group = any(GROUP_THREADS.match(_name_of(thread)) for thread in threads)
     return ProcessFacts(
         pid=pid,
         ancestors=[parent.pid for parent in psutil.Process(pid).parents()],
         name=name,
         started_tick=processes.started_tick_of(pid),
-        is_python=has_process_group or bool(_PYTHON.match(program) or _PYTHON.match(name)),
+        is_python=has_process_group or bool(PYTHON.match(program) or PYTHON.match(name)),
         has_process_group=has_process_group,
     )
 

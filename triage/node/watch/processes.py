@@ -45,8 +45,10 @@ def find(inner_pid: int, started_tick: int, is_of_job: Callable[[int], bool]) ->
     """Return our pid for a process of the job that has this pid in its own namespace."""
     for pid in (inner_pid, *psutil.pids()):
         with contextlib.suppress(*UNREADABLE):
-            if started_tick_of(pid) == started_tick and inner_id(pid) == inner_pid:
-                return pid if is_of_job(pid) else None
+            # Two containers that start together may each have a process that fits.
+            fits = started_tick_of(pid) == started_tick and inner_id(pid) == inner_pid
+            if fits and is_of_job(pid):
+                return pid
     return None
 
 

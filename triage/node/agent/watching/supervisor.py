@@ -40,7 +40,7 @@ class Supervisor:
             self._dying += self._watches.pop(job_id).stop()
         self._sender.keep_only(jobs.keys())
         for job in jobs.values():
-            if job.id not in self._watches and _has_pulses(job.pulse_folder):
+            if job.id not in self._watches and has_pulses(job.pulse_folder):
                 orders = Orders(job=job, wait_s=self._settings.watch_wait_s)
                 self._watches[job.id] = _Watch(orders, self._jobs, self._sender)
         for job_id, watch in self._watches.items():
@@ -113,7 +113,7 @@ class _Watch:
         self._sender.offer(job.id, SnapshotReport(attempt=self._attempt, snapshot=snapshot))
 
 
-def _has_pulses(folder: Path | None) -> bool:
+def has_pulses(folder: Path | None) -> bool:
     if folder is None:
         return False
     with contextlib.suppress(OSError):

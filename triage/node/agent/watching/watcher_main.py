@@ -7,6 +7,7 @@ import os
 import select
 import sys
 from functools import partial
+from pathlib import Path
 
 from triage.model.facts.gap import Gap
 from triage.model.snapshot import Snapshot
@@ -27,9 +28,19 @@ def main() -> None:
         orders = Orders.model_validate_json(from_agent.readline())
     job = orders.job
     yama_demands_it = yama_scope() in _YAMA_SCOPES_THAT_NEED_PTRACE
+    if job.pulse_folder and job.pulse_folder_is_out_of_reach:
+        orders.job = job.model_copy(update={"pulse_folder": _entered(job.pulse_folder)})
     privileges.give_way_to_the_job()
     privileges.become(job.user, with_ptrace=job.needs_ptrace or yama_demands_it)
     _watch(orders)
+
+
+def _entered(folder: Path) -> Path:
+    """Make it the working folder, and return a path to it that any user can follow."""
+    handle = os.open(folder, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW)
+    os.fchdir(handle)
+    os.close(handle)
+    return Path("/proc/self/cwd")
 
 
 def _watch(orders: Orders) -> None:
