@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME...]` prints the table in docs/performance.md, from simulated data."""
+"""`python -m benchmarks [NAME...]` prints the table in docs/performance.md."""
 
 import compileall
 import resource
@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import agent, analyze, busy, cluster
+from benchmarks.live import alarms, overhead
 
 PARTS = [
     analyze.dumps,
@@ -19,6 +20,9 @@ PARTS = [
     analyze.log,
     analyze.many_ranks_log,
     analyze.start_up,
+    overhead.step_time,
+    alarms.hangs,
+    alarms.pauses,
 ]
 
 for package in ("triage", "slurm_plugin", "k8s_operator"):  # as pip does, except for a checkout
