@@ -15,6 +15,7 @@ import shutil
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
@@ -64,6 +65,7 @@ def run_cases(kinds: set[Kind], root: Path) -> Iterator[Outcome]:
 
 def _chosen(kinds: set[Kind]) -> list[Case]:
     # The jobs import torch, which the other benchmarks should not have to carry.
+    warnings.filterwarnings("ignore", "Failed to initialize NumPy")
     from benchmarks.live.jobs.launch import all_cases
 
     cases = all_cases()
