@@ -9,6 +9,7 @@ from triage.diagnosis.causes import (
     collective_mismatch,
     deadlock,
     gpu_hang,
+    live_roots,
     network_fault,
     parted_ways,
     rank_died,
@@ -84,12 +85,28 @@ RULES_WITHOUT_A_HANG = [
     Rule("sole", start_up.find_store_gone),
     Rule("sole", unclassed.find),
 ]
+# A running job has no log, and its ranks show directly whether they wait, work or are gone.
+RULES_FOR_A_RUNNING_JOB = [
+    Rule("root", collective_mismatch.find),
+    Rule("root", live_roots.find_gone),
+    Rule("root", live_roots.find_stalled),
+    Rule("root", gpu_hang.find),
+    Rule("sole", deadlock.find),
+    Rule("sole", collective_mismatch.find_by_call_site),
+    Rule("sole", live_roots.find_all_in_send_or_recv),
+    Rule("tiebreak", parted_ways.find_different_places),
+    # A rank that cannot be seen is a likelier cause than the network.
+    Rule("sole", live_roots.find_unseen),
+    Rule("sole", network_fault.find_never_finished),
+    Rule("sole", by_elimination.find_nothing),
+]
 
 
 def findings(case: Case, hung: bool) -> list[Finding]:
     """Return what went wrong, with the leading finding first."""
     found: list[Finding] = []
-    for rule in RULES if hung else RULES_WITHOUT_A_HANG:
+    rules = RULES_FOR_A_RUNNING_JOB if case.is_live else RULES
+    for rule in rules if hung else RULES_WITHOUT_A_HANG:
         if rule.kind == "root" or not found:
             found += list(rule.find(case, found))
         elif rule.kind == "tiebreak" and all(map(_is_a_tie, found)):

@@ -15,7 +15,6 @@ from triage.model.facts.log import LogLine
 from triage.model.facts.scheduler import SchedulerFacts
 from triage.model.facts.stack import RankStack
 from triage.model.known_issue import KnownIssue
-from triage.model.snapshot import WatchedRank
 
 UNKNOWN_HOST = ""  # A kernel log that was saved by hand may not say whose it is.
 
@@ -46,5 +45,3 @@ class Evidence:
     # The nodes that were set up to get the job's dumps, and could read all that they got. Only
     # there does a missing dump show that its rank wrote none.
     complete_nodes: set[str] = field(default_factory=set)
-    # What a watcher saw of each rank's process, if the job still ran. By rank.
-    watched: dict[int, WatchedRank] = field(default_factory=dict)

@@ -35,6 +35,8 @@ class WatchedRank(BaseModel, frozen=True):
     quiet_s: Amount  # How long ago it last began an operation. Side groups do not count.
     # This is None for a rank that has not been quiet for long, or whose process is gone.
     effort: Effort | None = None
+    # How long ago it began an operation in any group, with what seem to be side groups.
+    any_operation_s: Amount | None = None
     holds_gil: bool = False  # One thread has kept the GIL, so the rank could write no dump.
 
 

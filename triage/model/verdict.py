@@ -25,7 +25,7 @@ Confidence = Literal["high", "medium", "low"]
 NextStep = Literal["retry", "retry_elsewhere", "fix_first", "investigate"]
 Blame = Literal["code", "machine", "unknown"]
 JobState = Literal["hanging", "resumed", "ended"]
-Role = Literal["culprit", "candidate", "waiting", "finished", "no_dump"]
+Role = Literal["culprit", "candidate", "waiting", "running", "finished", "no_dump"]
 
 
 class Observation(BaseModel, frozen=True):

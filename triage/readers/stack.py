@@ -1,4 +1,4 @@
-"""Read a `.stack` file, in which the capture module saved a rank's Python stacks."""
+"""Read a `.stack` file, in which the capture module or the agent saved a rank's Python stacks."""
 
 from pydantic import ValidationError
 
@@ -23,6 +23,7 @@ def read_stack(data: bytes, source: str) -> RankStack:
     stack.host = printable(stack.host, 253)
     stack.pod = None  # The agent says which pod it came from, and not the job.
     stack.threads = [tuple(map(_printable_frame, thread)) for thread in stack.threads[:8]]
+    stack.children = [tuple(map(_printable_frame, child)) for child in stack.children]
     return stack
 
 

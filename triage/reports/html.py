@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from triage.model.admin_api import Incident, StallReport
 from triage.model.verdict import Verdict
 from triage.reports.host_map import cards
-from triage.reports.labels import CLUSTER_EVENT, ROLES, headline
+from triage.reports.labels import CLUSTER_EVENT, ROLES, STATES, title
 from triage.util.ranges import fold_hosts, name_ranks, shorten
 
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -25,7 +25,8 @@ def page(
         verdict=verdict,
         details=verdict.details,
         subject=subject,
-        headline=headline(verdict, cluster_event),
+        headline=title(verdict, cluster_event),
+        job_state=STATES.get(verdict.state, ""),
         notice=CLUSTER_EVENT if cluster_event else "",
         dumps_url=dumps_url,
         cards=cards(verdict.details),

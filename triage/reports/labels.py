@@ -1,6 +1,6 @@
 """The words that the terminal, the page and Slack all use for a verdict's fields."""
 
-from triage.model.verdict import Blame, Cause, Role, Verdict
+from triage.model.verdict import Blame, Cause, JobState, Role, Verdict
 
 CAUSES: dict[Cause, str] = {
     "none": "No hang",
@@ -19,6 +19,7 @@ ROLES: dict[Role, str] = {
     "culprit": "culprit",
     "candidate": "candidate",
     "waiting": "waiting",
+    "running": "running",
     "finished": "finished",
     "no_dump": "no dump",
 }
@@ -31,6 +32,22 @@ _BLAME: dict[Blame, str] = {
     "machine": "the machine",
     "unknown": "not sure if it is your code or the machine",
 }
+
+
+# What the terminal and the page say of a verdict that was made while its job ran.
+STATES: dict[JobState, str] = {
+    "hanging": "The job was still running when this was written.",
+    "resumed": "The job went on after this, so it was only a pause.",
+}
+
+
+def title(verdict: Verdict, cluster_event: bool = False) -> str:
+    """Word a verdict's headline with its job's state, where the job had not ended."""
+    if verdict.state == "ended":
+        return headline(verdict, cluster_event)
+    if verdict.state == "resumed":
+        return "Resumed after a pause"
+    return f"Seems stuck. {headline(verdict, cluster_event)}"
 
 
 def headline(verdict: Verdict, cluster_event: bool = False) -> str:

@@ -13,7 +13,7 @@ from rich.text import Text
 
 from triage.model.facts.host import Check
 from triage.model.verdict import Activity, Observation, StackView, Verdict
-from triage.reports.labels import CLUSTER_EVENT, ROLES, headline
+from triage.reports.labels import CLUSTER_EVENT, ROLES, STATES, title
 from triage.util.ranges import fold_hosts, name_ranks, shorten
 from triage.util.text import printable
 
@@ -52,12 +52,15 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 
 
 def render(verdict: Verdict, cluster_event: bool = False) -> RenderableType:
-    colour = "bold green" if verdict.cause == "none" else "bold red"
-    title = Text.assemble(
-        (headline(verdict, cluster_event), colour),
+    is_calm = verdict.cause == "none" or verdict.state == "resumed"
+    colour = "bold green" if is_calm else "bold red"
+    heading = Text.assemble(
+        (title(verdict, cluster_event), colour),
         (f"  ({verdict.cause}, {verdict.confidence} confidence)", "dim"),
     )
-    parts: list[RenderableType] = [title, plain(verdict.summary)]
+    parts: list[RenderableType] = [heading, plain(verdict.summary)]
+    if verdict.state in STATES:
+        parts.append(plain(STATES[verdict.state]))
     if cluster_event:
         parts.append(plain(CLUSTER_EVENT))
     if verdict.candidate_ranks:

@@ -1,17 +1,18 @@
 """A live rank was busy outside any operation, while others waited for it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from triage.diagnosis.causes import collective_mismatch, gpu_hang
 from triage.diagnosis.finding import Finding, Ranks, excused
 from triage.diagnosis.is_hung import lasted_long
 from triage.diagnosis.state import baseline, frames
+from triage.diagnosis.state.blockers import Blocker, find_blocker
 from triage.diagnosis.state.case import Case
 from triage.diagnosis.state.rank_state import RankState
 from triage.diagnosis.state.wait_graph import Wait
-from triage.model.facts.dump import Frame, Stack
+from triage.model.facts.dump import Stack
 from triage.model.verdict import Cause, Confidence
 
 
@@ -24,6 +25,7 @@ class Stalled(Finding):
     wait: Wait | None  # The operation that it would have reached first.
     others_were_in: Stack
     by_elimination: bool = False
+    blocker: Blocker | None = None  # If there is one, `stack` is the blocker's.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,15 +86,16 @@ def stalled(
     case: Case, ranks: Ranks, confidence: Confidence, by_elimination: bool = False
 ) -> Iterator[Finding]:
     """Yield one finding for each place in the code at which these ranks were stuck."""
-    by_place: dict[Frame | None, list[RankState]] = defaultdict(list)
+    by_place: dict[Hashable, list[RankState]] = defaultdict(list)
     for rank in sorted(ranks):
-        state = case.states[rank]
-        by_place[frames.call_site(frames.portable(frames.user_frames(state.stack)))].append(state)
+        by_place[_place(case.states[rank])].append(case.states[rank])
     for states in by_place.values():
         first = states[0]
         wait = _next_due(case, first)
         others_were_in = (wait.op.stack if wait else ()) or case.where_ranks_waited
         where = first.stack if frames.call_site(first.stack) else others_were_in
+        if blocker := _blocker(first):
+            where = blocker.stack
         yield Stalled(
             confidence=confidence,
             culprits=frozenset(state.rank for state in states),
@@ -103,7 +106,21 @@ def stalled(
             wait=wait,
             others_were_in=others_were_in,
             by_elimination=by_elimination,
+            blocker=blocker,
         )
+
+
+def _place(state: RankState) -> Hashable:
+    """Return what ranks must share to be described together."""
+    blocker, live = _blocker(state), state.live
+    stack = blocker.stack if blocker else state.stack
+    line = frames.call_site(frames.portable(frames.user_frames(stack)))
+    return line, live and (live.conduct, live.grace, live.seen.holds_gil)
+
+
+def _blocker(state: RankState) -> Blocker | None:
+    is_blocked = state.live is None or state.live.conduct == "still"
+    return find_blocker(state.captured) if state.stack and is_blocked else None
 
 
 def _next_due(case: Case, state: RankState) -> Wait | None:

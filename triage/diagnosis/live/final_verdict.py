@@ -22,34 +22,43 @@ def final_verdict(live: Verdict, post_mortem: Verdict | None) -> Verdict:
 
 def _explains(post_mortem: Verdict, live: Verdict) -> bool:
     """Return whether the post-mortem gives the reason for what the snapshots showed."""
+    if post_mortem.cause == "rank_died":
+        return _death_explains(post_mortem, live)
     if live.cause in BUGS:
         return False  # These calls could not have finished, whatever happened afterwards.
     if post_mortem.cause == "hardware_fault":
-        return True
+        return _may_have_hit_the_culprits(post_mortem, live)
     if post_mortem.cause == "network_fault" and post_mortem.blame == "machine":
         return True  # A link is known to have failed. Otherwise the network is only a guess.
-    if post_mortem.cause == "rank_died":
-        return _death_explains(post_mortem, live)
     # It may name a rank, or know an error message, where the snapshots left the cause open.
     says_more = bool(post_mortem.culprit_ranks) or post_mortem.cause == "misconfiguration"
-    return says_more and not live.culprit_ranks
+    return says_more and live.cause in ("undetermined", "network_fault")
 
 
-def _death_explains(post_mortem: Verdict, live: Verdict) -> bool:
-    """Return whether the ranks had died before the alarm, and not as the job was ended."""
-    dead = set(post_mortem.culprit_ranks)
-    if live.cause == "rank_died":
-        return not dead.isdisjoint(live.culprit_ranks)
-    if live.culprit_ranks:
-        return False  # Those were seen alive, and holding the job up.
-    lost_a_node = post_mortem.blame == "machine"
-    return lost_a_node or (live.cause == "undetermined" and _were_awaited(dead, live))
+def _may_have_hit_the_culprits(fault: Verdict, live: Verdict) -> bool:
+    if not fault.suspect_hosts or not live.culprit_hosts:
+        return True
+    return not set(fault.suspect_hosts).isdisjoint(live.culprit_hosts)
 
 
-def _were_awaited(ranks: set[int], live: Verdict) -> bool:
-    """Return whether the snapshots had narrowed the cause down to a set with some of these."""
+def _death_explains(death: Verdict, live: Verdict) -> bool:
+    """Return whether the ranks' deaths began the hang, and did not come as the job was ended."""
+    were_suspected = not set(death.culprit_ranks).isdisjoint(_suspects(live))
+    if death.blame == "machine":  # The scheduler lost a node.
+        return live.cause not in BUGS and (were_suspected or not live.culprit_ranks)
+    if live.cause in ("rank_died", "undetermined"):
+        return were_suspected
+    # A rank that was seen alive may have raised already, and hung on its way out. But a kill with
+    # no reason of its own is most likely the one that ended the job.
+    raised = any(finding.call_site for finding in death.findings[:1])
+    has_own_reason = death.confidence == "high" and (raised or death.blame == "code")
+    return were_suspected and has_own_reason
+
+
+def _suspects(live: Verdict) -> list[int]:
+    """Return the ranks that the snapshots singled out, if they did."""
     is_narrowed = len(live.candidate_ranks) < live.details.world_size
-    return is_narrowed and not ranks.isdisjoint(live.candidate_ranks)
+    return live.culprit_ranks or (live.candidate_ranks if is_narrowed else [])
 
 
 def _with_live_account(post_mortem: Verdict, live: Verdict) -> Verdict:

@@ -1,6 +1,7 @@
-"""Decide whether a running job hangs. The diagnosis runs only if it does.
+"""Decide whether a running job hangs, and later whether it has resumed.
 
-The diagnosis cannot decide that: in a healthy pause too, ranks wait for one that is busy.
+The diagnosis cannot decide that: in a healthy pause too, ranks wait for one that is busy. So
+gate.py decides, and the diagnosis runs only after it.
 """
 
 from collections.abc import Sequence
@@ -9,12 +10,14 @@ from typing import Literal
 from pydantic import BaseModel
 
 from triage.diagnosis.diagnose import explain
-from triage.diagnosis.live.effort import is_working
+from triage.diagnosis.live import gate, places
+from triage.diagnosis.live.conduct import SHARE_OF_WAIT
+from triage.diagnosis.live.world import World, is_one_world, join
 from triage.diagnosis.state.case import Case
 from triage.model.common_bug import CommonBug
-from triage.model.evidence import Evidence
 from triage.model.snapshot import Snapshot
 from triage.model.verdict import Verdict
+from triage.util.errors import TriageError
 
 
 class Hang(BaseModel):
@@ -28,6 +31,8 @@ class Hang(BaseModel):
     # Where the job stands. If it resumes, the caller passes this to `judge` as a known pause.
     place: str
     seen_at: dict[int, float]  # When each rank that takes part was seen quiet, by its own clock.
+    # The node and the pod whose snapshot was judged alone, since other worlds have the same name.
+    watcher: tuple[str, str | None] | None = None
 
 
 def judge(
@@ -36,44 +41,87 @@ def judge(
     known_pauses: Sequence[str] = (),
 ) -> Hang | None:
     """Judge one world by the latest snapshot of each of its watchers. None may be out of date."""
-    evidence = evidence_in(snapshots, common_bugs)
-    case = Case(evidence)
-    quiet = {rank for rank, seen in evidence.watched.items() if seen.effort}
-    waiting = quiet & case.ranks_that_were("waiting")
-    others = set(range(snapshots[0].world_size)) - waiting
-    watched = evidence.watched
-    if not waiting or any(rank not in watched or is_working(watched[rank]) for rank in others):
-        return None
-    verdict = explain(case, hung=True).model_copy(update={"state": "hanging"})
-    place = str(verdict.findings[0].call_site) if verdict.findings else ""
-    if place in known_pauses:
-        return None
-    return Hang(
-        verdict=verdict,
-        reason="still",
-        waited_s=max(watched[rank].quiet_s for rank in waiting),
-        place=place,
-        seen_at={r.rank: s.taken_at for s in snapshots for r in s.ranks if r.rank in quiet},
-    )
+    if is_one_world(snapshots):
+        return _judge_world(join(snapshots, common_bugs), known_pauses)
+    # Launchers on several nodes may each start a world of their own, at the same port.
+    for snapshot in snapshots:
+        is_whole = len(snapshot.ranks) == snapshot.world_size and is_one_world([snapshot])
+        if is_whole and (hang := _judge_world(join([snapshot], common_bugs), known_pauses)):
+            return hang.model_copy(update={"watcher": (snapshot.node, snapshot.pod)})
+    return None
 
 
 def has_resumed(hang: Hang, snapshots: Sequence[Snapshot]) -> bool:
-    """Return whether a rank that took part in the hang has begun an operation since."""
+    """Return whether the job has gone on, by the latest snapshot of each of the world's watchers.
+
+    In a dying job too some ranks begin operations, as in a `finally` block. So the ranks that held
+    the job up must have moved, and a wait must have ended, and no rank that took part may be gone.
+    """
+    if hang.watcher:
+        snapshots = [each for each in snapshots if (each.node, each.pod) == hang.watcher]
+    if not is_one_world(snapshots):
+        return False
+    world = join(snapshots)
+    if _has_lost_a_rank(hang, world):
+        return False
+    shown = hang.seen_at.keys() & world.job.ranks.keys()
+    moved = {rank for rank in shown if _has_moved(world, rank, hang.seen_at[rank])}
+    culprits = hang.seen_at.keys() & set(hang.verdict.culprit_ranks)
+    if not culprits:  # The ranks waited for each other, or for one that moved all along.
+        return moved == shown and 2 * len(moved) > len(hang.seen_at)
+    waiters = shown - culprits
+    released = (rank in moved or world.job.ranks[rank].conduct != "waiting" for rank in waiters)
+    return culprits <= moved and (any(released) or culprits == hang.seen_at.keys())
+
+
+def _judge_world(world: World, known_pauses: Sequence[str]) -> Hang | None:
+    waits_s = [live.idle_s for live in world.job.ranks.values() if live.conduct == "waiting"]
+    if not waits_s:
+        return None
+    is_overdue = gate.is_overdue(world)
+    if not is_overdue and gate.is_plainly_a_pause(world):
+        return None
+    case = _case_of(world)
+    if case is None:
+        return None
+    is_still = gate.nobody_can_end_the_wait(case)
+    if not is_still and not is_overdue:
+        return None
+    verdict = explain(case, hung=True).model_copy(update={"state": "hanging"})
+    reason: Literal["still", "overdue"] = "still"
+    place = places.of_a_standstill(verdict)
+    if not is_still or places.is_known(place, known_pauses):
+        reason, place = "overdue", places.of_an_overdue_wait(case)
+        if not is_overdue or places.is_known(place, known_pauses):
+            return None
+    quiet = {rank for rank, live in world.job.ranks.items() if live.conduct != "moving"}
+    taking_part = case.ranks_that_were("waiting") | quiet.intersection(verdict.culprit_ranks)
+    seen_at = {rank: world.taken_at[rank] for rank in sorted(taking_part)}
+    return Hang(verdict=verdict, reason=reason, waited_s=max(waits_s), place=place, seen_at=seen_at)
+
+
+def _case_of(world: World) -> Case | None:
+    """Return None if the dumps cannot all be of this world, and of one standstill."""
+    try:
+        case = Case(world.evidence, world.job)
+    except TriageError:
+        return None
+    has_every_dump = len(case.evidence.dumps) == len(world.evidence.dumps)
+    return case if has_every_dump and case.job.world_size == world.job.world_size else None
+
+
+def _has_lost_a_rank(hang: Hang, world: World) -> bool:
+    """A watcher leaves a rank out for a while after its process ends, and then says it is gone."""
+    ranks, reporting = world.job.ranks, set(world.evidence.hosts.values())
+    host_of = hang.verdict.details.hosts_by_rank()
     return any(
-        snapshot.taken_at - rank.quiet_s > hang.seen_at[rank.rank] - snapshot.wait_s / 2
-        for snapshot in snapshots
-        for rank in snapshot.ranks
-        if rank.rank in hang.seen_at and rank.process == "running"
+        ranks[rank].seen.process != "running" if rank in ranks else host_of.get(rank) in reporting
+        for rank in hang.seen_at
     )
 
 
-def evidence_in(snapshots: Sequence[Snapshot], common_bugs: Sequence[CommonBug] = ()) -> Evidence:
-    evidence = Evidence(common_bugs=common_bugs)
-    for snapshot in snapshots:
-        evidence.dumps += snapshot.dumps
-        evidence.stacks += snapshot.stacks
-        evidence.gaps += snapshot.gaps
-        for rank in snapshot.ranks:
-            evidence.watched[rank.rank] = rank
-            evidence.hosts[rank.rank] = snapshot.node
-    return evidence
+def _has_moved(world: World, rank: int, seen_at: float) -> bool:
+    """Return whether a rank that had been idle for the wait has begun an operation since."""
+    since_s = world.taken_at[rank] - seen_at
+    idle_s = world.job.ranks[rank].idle_s
+    return since_s >= 0 and idle_s < max(since_s, SHARE_OF_WAIT * world.wait_s)

@@ -11,8 +11,10 @@ from triage.diagnosis.facts.scheduler_events import events_by_kind
 from triage.diagnosis.state import frames, stragglers, timing
 from triage.diagnosis.state.collectives import open_collectives
 from triage.diagnosis.state.job import Job, Op, ProcessGroup
+from triage.diagnosis.state.live_rank import LiveJob
 from triage.diagnosis.state.logged_ops import one_entry_dumps
-from triage.diagnosis.state.rank_state import Activity, rank_states
+from triage.diagnosis.state.rank_state import Activity, live_states, rank_states
+from triage.diagnosis.state.roots import Roots, find_roots
 from triage.diagnosis.state.stale_dumps import current_stacks, one_attempt
 from triage.diagnosis.state.wait_graph import WaitGraph
 from triage.model.evidence import Evidence
@@ -22,9 +24,13 @@ from triage.model.known_issue import KnownIssue
 
 
 class Case:
-    def __init__(self, given: Evidence) -> None:
-        self.evidence = evidence = _of_one_attempt(given)
-        self.declared_size = declared_size(replace(evidence, hosts=given.hosts))
+    def __init__(self, given: Evidence, live: LiveJob | None = None) -> None:
+        """`live` is given for a job that still runs."""
+        self.is_live = live is not None
+        self.evidence = evidence = _of_one_attempt(given, self.is_live)
+        self.declared_size = (
+            live.world_size if live else declared_size(replace(evidence, hosts=given.hosts))
+        )
         lines = attribute(evidence, self.declared_size)
         self.logs = LogFacts(lines)
         self.scheduler = events_by_kind(evidence.scheduler, self.logs)
@@ -32,7 +38,11 @@ class Case:
         self.placement = Placement(evidence, lines, self.job.world_size)
         dumped = {dump.rank for dump in evidence.dumps}
         self.collectives = list(open_collectives(self.job))
-        self.states = rank_states(self.job, self.logs, evidence.stacks, dumped, self.collectives)
+        stacks = evidence.stacks
+        if live:
+            self.states = live_states(self.job, self.logs, stacks, live.ranks)
+        else:
+            self.states = rank_states(self.job, self.logs, stacks, dumped, self.collectives)
         self.graph = WaitGraph(self.states)
         self.late_arrivals = timing.late_arrivals(self.job, self.collectives, self.graph.waits)
         self._by_activity: dict[Activity, set[int]] = {}
@@ -45,6 +55,10 @@ class Case:
     @cached_property
     def everyone(self) -> frozenset[int]:
         return frozenset(self.states)
+
+    @cached_property
+    def roots(self) -> Roots:
+        return find_roots(self.states, self.graph)
 
     @property
     def has_only_stacks(self) -> bool:
@@ -83,7 +97,8 @@ class Case:
         """
         if self.a_peer_vanished:
             return True
-        return not self.logs.counts["timeout"] and bool(self.ranks_that_were("dead"))
+        someone_waited_long = self.is_live or self.logs.counts["timeout"]
+        return not someone_waited_long and bool(self.ranks_that_were("dead"))
 
     @cached_property
     def where_ranks_waited(self) -> Stack:
@@ -117,10 +132,10 @@ class Case:
         return stragglers.find(self.job, self.placement.hosts)
 
 
-def _of_one_attempt(evidence: Evidence) -> Evidence:
+def _of_one_attempt(evidence: Evidence, is_live: bool) -> Evidence:
     """Set aside what other attempts left, and gather what the rest says of the ranks' hosts."""
     dumps, set_aside = one_attempt(evidence.dumps)
-    stacks = current_stacks(evidence.stacks, dumps)
+    stacks = evidence.stacks if is_live else current_stacks(evidence.stacks, dumps)
     hosts = {stack.rank: stack.host for stack in stacks} | evidence.hosts
     hosts |= {dump.rank: dump.host for dump in dumps if dump.host}
     gaps = evidence.gaps + set_aside

@@ -62,6 +62,12 @@ def call_site(stack: Stack) -> Frame | None:
     return next(iter(user_frames(stack)), None)
 
 
+def inner_frames(stack: Stack) -> Stack:
+    """Return the frames that the user's innermost line has called."""
+    site = call_site(stack)
+    return stack[: stack.index(site)] if site else stack
+
+
 @lru_cache(maxsize=4096)
 def portable(stack: Stack) -> Stack:
     """Drop the folders from the frames, since hosts may keep the same code in different places."""
@@ -70,7 +76,16 @@ def portable(stack: Stack) -> Stack:
 
 def has_frame(stack: Stack, pattern: str) -> bool:
     """Return whether the pattern matches some frame, written as `path:function`."""
-    return any(re.search(pattern, f"{frame.file}:{frame.function}") for frame in stack)
+    return any(re.search(pattern, f"{frame.file}:{_bare_name(frame)}") for frame in stack)
+
+
+def runs_users_code(stack: Stack) -> bool:
+    return any(not _INSTALLED.search(frame.file) for frame in own_frames(stack))
+
+
+def is_of_a_side_thread(stack: Stack) -> bool:
+    """Return whether the stack is that of a `threading.Thread`."""
+    return bool(stack) and stack[-1].file.endswith("/threading.py")
 
 
 def is_communicating(stack: Stack) -> bool:
@@ -92,7 +107,7 @@ def is_blocked_in_library(stack: Stack) -> bool:
     An innermost frame of the user's own does not show which C function it has called. That could
     be `sleep`, but also `work.wait()` or `loss.item()`, which wait for other ranks.
     """
-    in_torch_distributed = any(_COMMUNICATION.search(frame.file) for frame in _inner(stack))
+    in_torch_distributed = any(_COMMUNICATION.search(frame.file) for frame in inner_frames(stack))
     return bool(stack and _PYTHONS_OWN.search(stack[0].file)) and not in_torch_distributed
 
 
@@ -101,7 +116,7 @@ def operation_name(stack: Stack) -> str:
     if is_point_to_point(stack):
         return "send or recv"
     if is_communicating(stack):
-        public = (f.function for f in _inner(stack) if f.file.endswith(_COLLECTIVES))
+        public = (f.function for f in inner_frames(stack) if f.file.endswith(_COLLECTIVES))
         return next((name for name in public if not name.startswith("_")), "a collective")
     return "backward" if stack and "torch/autograd/" in stack[0].file else ""
 
@@ -111,27 +126,26 @@ def is_point_to_point(stack: Stack) -> bool:
 
 
 def waits_for_data_loader(stack: Stack) -> bool:
-    return any(frame.file.endswith("utils/data/dataloader.py") for frame in _inner(stack))
+    return any(frame.file.endswith("utils/data/dataloader.py") for frame in inner_frames(stack))
 
 
 def handles_files(stack: Stack) -> bool:
     """Return whether the stack is in a library for files, or in a function named for file work."""
-    if any(_FILE_LIBRARIES.search(frame.file) for frame in _inner(stack)):
+    if any(_FILE_LIBRARIES.search(frame.file) for frame in inner_frames(stack)):
         return True
     for frame in own_frames(stack)[:3]:
-        words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+", frame.function)}
+        words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+", _bare_name(frame))}
         if words & _FILE_WORDS and not words & _COMPUTE_WORDS:
             return True
     return False
+
+
+def _bare_name(frame: Frame) -> str:
+    """py-spy may give `Data.__getitem__`, where a dump or a traceback gives `__getitem__`."""
+    return frame.function.rpartition(".")[2]
 
 
 def _is_torchs(stack: Stack, files: re.Pattern[str]) -> bool:
     """Return whether the innermost frame, apart from the dispatcher's, is in these torch files."""
     innermost = next((frame for frame in stack if not _DISPATCHER.search(frame.file)), None)
     return bool(innermost and files.search(innermost.file)) and innermost not in own_frames(stack)
-
-
-def _inner(stack: Stack) -> Stack:
-    """Return the frames that the user's innermost line has called."""
-    site = call_site(stack)
-    return stack[: stack.index(site)] if site else stack

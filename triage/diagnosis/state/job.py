@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from triage.diagnosis.state import frames
 from triage.model.facts.dump import Call, Group, RankDump, Stack
 from triage.model.facts.entries import STATES, UNFINISHED, Entry, State
 from triage.util.errors import TriageError
@@ -95,6 +96,10 @@ class Op(NamedTuple):
     @property
     def stack(self) -> Stack:
         return self.trace.dump.stacks[self.call.stack]
+
+    @property
+    def is_of_a_side_thread(self) -> bool:
+        return frames.is_of_a_side_thread(self.stack)
 
     @property
     def timeout_ms(self) -> int:

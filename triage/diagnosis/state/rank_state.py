@@ -1,5 +1,6 @@
 """One account of each rank, merged from its dump, its log lines and its stack."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -8,6 +9,7 @@ from triage.diagnosis.facts.rank_lines import LogFacts, RankLines
 from triage.diagnosis.state import frames
 from triage.diagnosis.state.collectives import Collective
 from triage.diagnosis.state.job import DEFAULT_GROUP, Job, Op, RankTrace
+from triage.diagnosis.state.live_rank import Conduct, LiveRank
 from triage.model.facts.dump import Stack
 from triage.model.facts.log import LogLine
 from triage.model.facts.stack import RankStack
@@ -20,6 +22,7 @@ Activity = Literal[
     "finished",  # Its program ended with no error.
     "unknown",
 ]
+_LIVE_ACTIVITIES: dict[Conduct, Activity] = {"waiting": "waiting", "gone": "dead"}
 # Python exits with 1 after any exception, and the watchdog aborts. So a victim ends with these too.
 _VICTIMS_EXIT_CODES = (1, -6, 134, None)
 
@@ -42,6 +45,7 @@ class RankState(NamedTuple):
     lines: RankLines
     captured: RankStack | None
     said_idle: LogLine | None  # torch's word that it had not joined the collective that timed out.
+    live: LiveRank | None = None  # What a watcher saw of it, if the job still runs.
 
 
 @dataclass
@@ -76,6 +80,46 @@ def rank_states(
     mismatched = (collective for collective in collectives if collective.cannot_complete(job))
     in_a_mismatch = {rank for collective in mismatched for rank in collective.ranks}
     return _Merger(job, logs, stacks, dumped, in_a_mismatch).states()
+
+
+def live_states(
+    job: Job, logs: LogFacts, stacks: list[RankStack], ranks: Mapping[int, LiveRank]
+) -> dict[int, RankState]:
+    """Return the state of every rank of a job that still runs."""
+    captured = {stack.rank: stack for stack in stacks}
+    return {
+        rank: _live_state(rank, ranks.get(rank), job.traces.get(rank), captured.get(rank), logs)
+        for rank in range(job.world_size)
+    }
+
+
+def _live_state(
+    rank: int,
+    live: LiveRank | None,
+    trace: RankTrace | None,
+    captured: RankStack | None,
+    logs: LogFacts,
+) -> RankState:
+    activity = _LIVE_ACTIVITIES.get(live.conduct, "busy") if live else "unknown"
+    op = Op(trace, live.pending) if trace and live and live.pending is not None else None
+    stack = captured.threads[0] if captured and live and live.conduct != "moving" else ()
+    cannot_be_waiting = live is not None and (live.conduct != "still" or live.seen.holds_gil)
+    return RankState(
+        rank=rank,
+        activity=activity,
+        is_sure=activity == "busy" and (cannot_be_waiting or frames.is_blocked_in_library(stack)),
+        op=op,
+        # On NCCL a waiting rank's own stack has gone on to some later line.
+        stack=(op.stack if op else ()) or stack,
+        for_ms=live.idle_s * 1000 if live else None,
+        was_alive=activity in ("waiting", "busy"),
+        died_of=None,
+        trace=trace,
+        lines=logs.of(rank),
+        captured=captured,
+        said_idle=None,
+        live=live,
+    )
 
 
 class _Merger:
@@ -210,8 +254,6 @@ class _Merger:
 
     def _is_surely_busy(self, facts: _Facts, most_logged_errors: bool, all_are_known: bool) -> bool:
         if facts.said_idle or frames.is_blocked_in_library(facts.captured_stack):
-            return True
-        if facts.captured and facts.captured.why == "running":
             return True
         if facts.trace is None:
             return False

@@ -8,11 +8,11 @@ from triage.diagnosis.causes.from_logs.unclassed import Unclassed
 from triage.diagnosis.causes.hardware_fault import HostFault
 from triage.diagnosis.finding import Finding
 from triage.diagnosis.state.case import Case
-from triage.diagnosis.wording import missing_dumps
+from triage.diagnosis.wording import live, missing_dumps
 from triage.diagnosis.wording.account import Account
 from triage.diagnosis.wording.phrases import sentence
 from triage.model.known_issue import KnownIssue
-from triage.model.verdict import Advice, Blame, Cause, NextStep
+from triage.model.verdict import BUGS, Advice, Blame, Cause, NextStep
 from triage.util.ranges import fold_hosts, name_ranks
 
 _MEANING: dict[Cause, tuple[Blame | None, NextStep | None]] = {
@@ -61,6 +61,10 @@ _AVOID: dict[Cause, str] = {
     "deadlock": _LONGER_TIMEOUT,
     "gpu_hang": _LONGER_TIMEOUT,
 }
+_GPU_OR_NETWORK = (
+    "TORCH_NCCL_ENABLE_TIMING=1 makes dumps tell a hung GPU from the network, and "
+    "NCCL_DEBUG=WARN logs a failing link."
+)
 _MOST_HOSTS_EXCLUDED = 8
 _MOST_ISSUES = 3
 
@@ -86,6 +90,8 @@ def advise(case: Case, finding: Finding, account: Account) -> list[Advice]:
     if not account.fix:
         steps += _usual_step(case, finding)
     steps += [fix for issue in issues for fix in issue.fixes]
+    if case.is_live:
+        return _for_a_running_job(case, finding, steps)
     if finding.confidence == "low" and not isinstance(finding, Unclassed | StatedMismatch):
         steps += _what_would_decide(case, finding)
     steps += missing_dumps.advice(case)
@@ -97,6 +103,22 @@ def advise(case: Case, finding: Finding, account: Account) -> list[Advice]:
         *(Advice(kind="do", text=text) for text in dict.fromkeys(steps)),
         *(Advice(kind="avoid", text=sentence(text)) for text in dict.fromkeys(dead_ends)),
     ]
+
+
+def _for_a_running_job(case: Case, finding: Finding, steps: list[str]) -> list[Advice]:
+    """Nothing has timed out yet, and there is no log to add."""
+    if finding.cause == "network_fault" and case.job.has_watchdog:
+        steps.append(_GPU_OR_NETWORK)
+    if finding.cause == "undetermined" or not steps:
+        steps.append("While the job runs, `nccl-triage inspect` shows where each rank is.")
+    lives = (case.states[rank].live for rank in finding.culprits)
+    is_halted = any(rank and rank.conduct == "stopped" for rank in lives)
+    if finding.cause in ("rank_stalled", "undetermined") and not is_halted:
+        steps.append(live.IF_ON_PURPOSE)
+    advice = [Advice(kind="do", text=text) for text in dict.fromkeys(steps)]
+    if finding.cause in BUGS:
+        advice.append(Advice(kind="avoid", text=_AVOID[finding.cause]))
+    return advice
 
 
 def _for_no_hang(case: Case) -> list[Advice]:
@@ -154,10 +176,7 @@ def _what_would_decide(case: Case, finding: Finding) -> list[str]:
     if not case.evidence.logs_read:
         steps.append("Add the job's log: each rank's own error shows whether it was only waiting.")
     if finding.cause == "network_fault" and job.has_history and job.has_watchdog:
-        steps.append(
-            "TORCH_NCCL_ENABLE_TIMING=1 makes dumps tell a hung GPU from the network, and "
-            "NCCL_DEBUG=WARN logs a failing link."
-        )
+        steps.append(_GPU_OR_NETWORK)
     if not steps and finding.cause in ("undetermined", "rank_stalled", "network_fault"):
         steps.append("If it hangs again, run `py-spy dump` on the candidate ranks before it ends.")
     return steps

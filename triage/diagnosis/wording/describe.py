@@ -9,6 +9,7 @@ from triage.diagnosis.causes import (
     collective_mismatch,
     deadlock,
     gpu_hang,
+    live_roots,
     network_fault,
     parted_ways,
     rank_died,
@@ -19,7 +20,7 @@ from triage.diagnosis.causes.from_logs import known_issue, start_up, stated_mism
 from triage.diagnosis.causes.hardware_fault import HostFault
 from triage.diagnosis.finding import Finding
 from triage.diagnosis.state.case import Case
-from triage.diagnosis.wording import deaths, from_logs, machines, mismatches, stalls
+from triage.diagnosis.wording import deaths, from_logs, live, machines, mismatches, stalls
 from triage.diagnosis.wording.account import Account
 
 # Each function takes a finding of the type beside it.
@@ -51,6 +52,11 @@ DESCRIBERS: dict[type[Finding], Callable[[Case, Any], Account]] = {
     start_up.StoreGone: from_logs.store_gone,
     unclassed.SeenByKernel: from_logs.seen_by_kernel,
     unclassed.Unclassed: from_logs.unclassed,
+    live_roots.ProcessGone: live.process_gone,
+    live_roots.CalledAlone: live.called_alone,
+    live_roots.OneOfTheStill: live.one_of_the_still,
+    live_roots.AwaitedUnseen: live.awaited_unseen,
+    live_roots.AllInSendOrRecv: live.all_in_send_or_recv,
     HostFault: machines.host_fault,
 }
 

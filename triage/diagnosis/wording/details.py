@@ -8,7 +8,7 @@ from triage.diagnosis.state.case import Case
 from triage.diagnosis.state.job import DEFAULT_GROUP, Membership, Op, ProcessGroup
 from triage.diagnosis.state.rank_state import RankState
 from triage.diagnosis.state.wait_graph import Wait
-from triage.diagnosis.wording import phrases
+from triage.diagnosis.wording import live, phrases
 from triage.model.verdict import Activity, Details, GroupHistory, Lane, Role, StackView, WaitLink
 from triage.util.ranges import fold_ranks
 
@@ -17,7 +17,7 @@ _MOST_GROUPS = 6
 _MOST_SEQS = 4
 _MOST_LANES = 6
 _MOST_STACKS = 6
-_ROLES: list[Role] = ["culprit", "candidate", "waiting", "finished", "no_dump"]
+_ROLES: list[Role] = ["culprit", "candidate", "waiting", "running", "finished", "no_dump"]
 _Labels = dict[tuple[int, int], str]  # By the ids of a call and of its stacks, which ranks share.
 
 
@@ -61,7 +61,7 @@ def _one_of_each_kind(case: Case, culprits: Ranks, waits: list[Wait]) -> list[Pr
 def _activities(case: Case, culprits: Ranks, candidates: Ranks) -> list[Activity]:
     alike: dict[tuple[Role, str], list[int]] = defaultdict(list)
     for rank, state in case.states.items():
-        role, doing = _activity(state)
+        role, doing = _live_activity(state) if case.is_live else _activity(state)
         if rank in culprits:
             role = "culprit"
         elif rank in candidates:
@@ -69,6 +69,12 @@ def _activities(case: Case, culprits: Ranks, candidates: Ranks) -> list[Activity
         alike[role, doing].append(rank)
     ordered = sorted(alike.items(), key=lambda item: (_ROLES.index(item[0][0]), item[1][0]))
     return [Activity(ranks=fold_ranks(r), role=role, doing=doing) for (role, doing), r in ordered]
+
+
+def _live_activity(state: RankState) -> tuple[Role, str]:
+    if state.activity == "waiting":
+        return _activity(state)
+    return "running" if state.activity == "busy" else "no_dump", live.activity(state)
 
 
 def _activity(state: RankState) -> tuple[Role, str]:

@@ -5,7 +5,7 @@ from triage.diagnosis.causes.rank_late import ArrivedLate
 from triage.diagnosis.causes.rank_stalled import MostWereBusy, Stalled
 from triage.diagnosis.state import frames
 from triage.diagnosis.state.case import Case
-from triage.diagnosis.wording import from_logs, phrases
+from triage.diagnosis.wording import from_logs, live, phrases
 from triage.diagnosis.wording.account import Account, quote, seen, stack_view
 from triage.diagnosis.wording.deaths import all_others_waited
 from triage.diagnosis.wording.phrases import call, call_site, duration, operation, who
@@ -14,35 +14,58 @@ from triage.util.ranges import name_ranks
 
 _OTHER_THREADS_SHOWN = 3
 _UNCLASSED_QUOTED = 4
+_BLOCKERS = {"worker": "a DataLoader worker", "process": "a child process", "thread": "a thread"}
 _WHEN_SAVED = {"timeout": "at the timeout", "running": "while the job ran"}
 
 
 def stalled(case: Case, finding: Stalled) -> Account:
+    state = finding.state
     evidence = _signs_of_stall(case, finding)
     stacks = _last_seen_and_awaited(case, finding)
-    state = finding.state
+    line = call_site(finding.stack)
+    fix = live.stall_fix(state.live, line or "its last line") if state.live else ""
     if state.captured is None or not call_site(state.stack):
+        if state.live:
+            summary = live.stall_summary(case, finding, "", _awaited_call(finding))
+            return Account(summary, evidence, stacks, fix)
         return Account(_stalled_somewhere(case, finding), evidence, stacks)
-    place = call_site(state.stack)
-    verb = "was" if len(finding.culprits) == 1 else "were"
-    summary = f"{who(case, finding.culprits)} {verb} in {place}"
-    if frames.waits_for_data_loader(state.stack):
-        summary += ", waiting for its DataLoader's workers"
-    if state.for_ms is not None:
-        summary += f", {duration(state.for_ms)} after its last collective"
-    awaited = _awaited_call(finding)
-    summary += ", and the other ranks waited" + (f" at {awaited}" if awaited else "")
     when = _WHEN_SAVED.get(state.captured.why, "as it was terminated")
     saved = f"Rank {state.rank}'s stack was saved {when}."
-    other_threads = [thread for thread in state.captured.threads[1:] if frames.own_frames(thread)]
+    own = [stack_view(finding.culprits, state.stack, "was stuck here")]
+    if blocker := finding.blocker:
+        title = f"waited for {_BLOCKERS[blocker.kind]}, which was stuck here"
+        own.insert(0, stack_view([state.rank], blocker.stack, title))
+    other_threads = [
+        thread
+        for thread in state.captured.threads[1:]
+        if frames.own_frames(thread) and thread != finding.stack
+    ]
     for thread in other_threads[:_OTHER_THREADS_SHOWN]:
         stacks.append(stack_view([state.rank], thread, "had another thread here"))
     return Account(
-        summary,
+        _stalled_at_a_line(case, finding),
         [Observation(text=saved, source=state.captured.source), *evidence],
-        [stack_view(finding.culprits, state.stack, "was stuck here"), *stacks],
-        f"Find what blocks in {place}. If it reads or writes files, suspect the storage.",
+        [*own, *stacks],
+        fix or f"Find what blocks in {line}. If it reads or writes files, suspect the storage.",
     )
+
+
+def _stalled_at_a_line(case: Case, finding: Stalled) -> str:
+    state, awaited = finding.state, _awaited_call(finding)
+    place = phrases.inside(state.stack)
+    if frames.waits_for_data_loader(state.stack):
+        place += ", waiting for its DataLoader's workers"
+        if finding.blocker:
+            place += f", one of which was in {call_site(finding.blocker.stack)}"
+    elif blocker := finding.blocker:
+        place += f", waiting for {_BLOCKERS[blocker.kind]} that was in {call_site(blocker.stack)}"
+    if state.live:
+        return live.stall_summary(case, finding, place, awaited)
+    verb = "was" if len(finding.culprits) == 1 else "were"
+    summary = f"{who(case, finding.culprits)} {verb}{place}"
+    if state.for_ms is not None:
+        summary += f", {duration(state.for_ms)} after its last collective"
+    return summary + ", and the other ranks waited" + (f" at {awaited}" if awaited else "")
 
 
 def arrived_late(case: Case, finding: ArrivedLate) -> Account:
@@ -94,6 +117,8 @@ def _why_undetermined(case: Case, finding: Undetermined) -> str:
     job, left = case.job, finding.unexplained
     waited_in = (finding.operation or "a call") + phrases.inside(finding.stack)
     is_located = bool(finding.operation or call_site(finding.stack))
+    if case.is_live and not left:
+        return f"every rank was waiting, as in {waited_in}, and nothing shows what for"
     if case.evidence.dumps and not job.has_history and not case.a_peer_vanished:
         return (
             "no rank recorded a collective: the hang came before the first one, or Flight "
@@ -138,7 +163,9 @@ def _signs_of_stall(case: Case, finding: Stalled) -> list[Observation]:
     evidence = [quote(state.said_idle)] if state.said_idle else []
     if wait:
         evidence.append(seen(f"{name_ranks(wait.ranks)} waited in {operation(wait.op)}", wait.op))
-    if state.trace:
+    if state.live:
+        evidence += live.signs_of_stall(case, finding)
+    elif state.trace:
         text = f"Rank {state.rank} was alive to write its dump and had nothing unfinished"
         if state.trace.last:
             text += f"; its last operation was {operation(state.trace.last)}"

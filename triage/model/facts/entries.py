@@ -4,6 +4,7 @@ A large job has millions of entries, so they are kept in packed columns and not 
 """
 
 import base64
+import re
 import struct
 import sys
 from array import array
@@ -20,6 +21,7 @@ UNFINISHED = ("queued", "started", "failed")
 UNTIMED = -(1 << 63)  # Stands for None in the column `took_ms`.
 
 _DONE = bytes([STATES.index("done")])
+_UNFINISHED = re.compile(b"[%s]" % bytes(map(STATES.index, UNFINISHED)))
 _NUMBER_COLUMNS = 4
 _NUMBER_BYTES = _NUMBER_COLUMNS * 8  # Of one entry, which also has one byte for its state.
 
@@ -69,6 +71,12 @@ class Entries:
     def first_not_done(self) -> int:
         """The index of the first entry that is not `done`, or the length if all are."""
         return len(self.states) - len(self.states.lstrip(_DONE))
+
+    @property
+    def first_unfinished(self) -> int | None:
+        """The index of the first entry that is queued, started or failed."""
+        found = _UNFINISHED.search(self.states)
+        return found.start() if found else None
 
     def __len__(self) -> int:
         return len(self.states)

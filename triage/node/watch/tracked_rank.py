@@ -33,7 +33,11 @@ class TrackedRank:
         """Read the rank's last beat, and the state of its process."""
         if self.process == "gone":
             return
-        self.pulse = self.files.read() or self.pulse
+        pulse = self.files.read() or self.pulse
+        if not pulse.groups and pulse.world == self.pulse.world:
+            # A rank that destroys its groups, as a dying one does, has begun no operation.
+            pulse = pulse.model_copy(update={"groups": self.pulse.groups})
+        self.pulse = pulse
         before = self.process
         state = processes.state_of(self.pid, self._started_tick)
         if state is None:
@@ -49,9 +53,12 @@ class TrackedRank:
     @property
     def quiet_since(self) -> float:
         moved_at = [group.moved_at for group in self.pulse.groups.values()]
-        last_move = max(moved_at, default=self.pulse.at)
         unexplained = (stop for stop in moved_at if stop > self._main_moved_at)
-        return min(unexplained, default=last_move)
+        return min(unexplained, default=self._last_move)
+
+    @property
+    def _last_move(self) -> float:
+        return max((group.moved_at for group in self.pulse.groups.values()), default=self.pulse.at)
 
     def is_in_a_lull(self, now: float) -> bool:
         has_peers = self.pulse.world_size > 1
@@ -79,6 +86,7 @@ class TrackedRank:
             process=self.process,
             quiet_s=max(now - self.quiet_since, 0),
             effort=self.effort(now, wait_s),
+            any_operation_s=max(now - self._last_move, 0),
             holds_gil=self._holds_gil,
         )
 
