@@ -6,9 +6,12 @@ It reads the job folders that the Prolog makes, so an idle agent never calls slu
 import os
 import socket
 
+from slurm_plugin import jobs_to_watch
 from slurm_plugin.scontrol import scontrol, squeue
 from triage.model.node_health import RunningJob
+from triage.model.snapshot import RunningAttempt
 from triage.node import job_folder
+from triage.node.local_jobs import JobToWatch
 from triage.settings.schema import Settings, read_token
 
 
@@ -16,6 +19,7 @@ class SlurmJobs:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings.node
         self._name = os.environ.get("SLURMD_NODENAME", "")  # An Epilog's `flush` has it.
+        self._to_watch = jobs_to_watch.JobsToWatch(settings.node.state_dir / "jobs")
 
     def node_name(self) -> str:
         """Return Slurm's name for this host, and not simply the name in the node's token.
@@ -37,6 +41,12 @@ class SlurmJobs:
 
     def allocated_ids(self) -> set[str]:
         return set(squeue(f"--nodelist={self.node_name()}", "--format=%A").split())
+
+    def jobs_to_watch(self) -> list[JobToWatch]:
+        return self._to_watch.now()
+
+    def described(self, job: JobToWatch) -> RunningAttempt:
+        return jobs_to_watch.described(job)
 
     def _name_in_token(self) -> str:
         if not self._settings.token_file.exists():

@@ -9,12 +9,17 @@ settings as arguments. A detached process reads the dumps and talks to the servi
 itself has a fatal fault.
 """
 
+import json
 import os
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from triage.node import capture, job_folder
+
+# The Prolog leaves these in the job's folder. The notes are for the agent, and are written last.
+LOG_SCRIPT = "outputs.sh"
+NOTES = "slurm.json"
 
 
 class _Paths(NamedTuple):
@@ -23,13 +28,20 @@ class _Paths(NamedTuple):
     host_root: Path
 
 
-def main(hook: str, state_dir: str, kernel_log: str, host_root: str, with_capture: str) -> None:
+def main(
+    hook: str,
+    state_dir: str,
+    kernel_log: str,
+    host_root: str,
+    with_capture: str,
+    with_pulse: str = "no",
+) -> None:
     """Run the hook `prolog` or `epilog`. A failure goes to syslog, and is never raised."""
     paths = _Paths(Path(state_dir), Path(kernel_log), Path(host_root))
     os.umask(0o022)
     try:
         if hook == "prolog":
-            prolog(paths, with_capture == "yes")
+            prolog(paths, with_capture == "yes", with_pulse == "yes")
         else:
             epilog(paths)
     except Exception as error:  # Slurm discards a hook's output, and drains the node if it fails.
@@ -41,18 +53,35 @@ def main(hook: str, state_dir: str, kernel_log: str, host_root: str, with_captur
         )
 
 
-def prolog(paths: _Paths, with_capture: bool) -> None:
-    """Make the job's folder, and leave in it what the TaskProlog will need."""
+def prolog(paths: _Paths, with_capture: bool, with_pulse: bool) -> None:
+    """Make the job's folder, and leave in it what the TaskProlog and the agent will need."""
     from slurm_plugin.output_paths import output_script
 
-    folder = job_folder.begin(paths, _job()).parent
-    (folder / "outputs.sh").write_bytes(os.fsencode(output_script(os.environ)))
+    job = _job()
+    folder = job_folder.begin(paths, job).parent
+    (folder / LOG_SCRIPT).write_bytes(os.fsencode(output_script(os.environ)))
     if with_capture:
-        # The job gets its own copy, which a container can see and which no upgrade changes. The
-        # TaskProlog looks for the folder `python`, so that appears only once it is complete.
-        (folder / "draft").mkdir()
-        (folder / "draft/sitecustomize.py").write_bytes(Path(capture.SOURCE).read_bytes())
-        (folder / "draft").rename(folder / "python")
+        _provide([capture.SOURCE], folder / "python")
+    if with_pulse:
+        from triage.node import pulse
+
+        job_folder.make_for_user(folder / job_folder.PULSE_FOLDER, job)
+        _provide(pulse.SOURCES, folder / "pulse_python")
+    notes = {name: os.environ.get(f"SLURM_JOB_{name.upper()}", "") for name in ("comment", "sluid")}
+    (folder / NOTES).touch(mode=0o600)
+    (folder / NOTES).write_text(json.dumps(notes))
+
+
+def _provide(sources: list[str], folder: Path) -> None:
+    """Give the job its own copy, which a container can see and which no upgrade changes.
+
+    The TaskProlog looks for the folder, so that appears only once it is complete.
+    """
+    draft = folder.with_name("draft")
+    draft.mkdir()
+    for source in map(Path, sources):
+        (draft / source.name).write_bytes(source.read_bytes())
+    draft.rename(folder)
 
 
 def epilog(paths: _Paths) -> None:

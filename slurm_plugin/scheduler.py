@@ -6,11 +6,11 @@ hooks/epilog_slurmctld.sh leaves, so it never has to poll slurmctld for them.
 
 import importlib.util
 import logging
-import re
 import shutil
 from collections.abc import Iterator
 
 from slurm_plugin.failover import Failover
+from slurm_plugin.job_comment import whom_to_notify
 from slurm_plugin.pyslurm_backend import Pyslurm
 from slurm_plugin.scontrol import Scontrol
 from triage.model.node_report import Attempt, AttemptEnded
@@ -80,13 +80,12 @@ def parse_note(note: bytes) -> AttemptEnded:
         ended_at=float(ended_at),
     )
     hosts = [] if nodes == "(null)" else unfold_hosts(nodes)
-    notify = re.search(r"(?<![\w-])nccl-triage-notify=([\w.+@-]{1,200})", comment)
     array_id, _, task_id = array.partition("_")  # Release 0.1 noted only the array's id.
     return AttemptEnded(
         attempt=attempt,
         name=printable(name, 200),
         family=array_id,
         alias=array if task_id else "",
-        notify=notify[1] if notify else "",
+        notify=whom_to_notify(comment),
         nodes=hosts,
     )

@@ -19,7 +19,7 @@ from k8s_operator.agent.run_tracker import RunTracker
 from k8s_operator.agent.running_attempts import RunningAttempts
 from k8s_operator.pods import Pod
 from triage.model.snapshot import RunningAttempt
-from triage.node.agent.watching.supervisor import has_pulses
+from triage.node.agent.watching.needs import has_pulses
 from triage.node.local_jobs import JobToWatch
 from triage.settings.schema import Settings
 from triage.util.sandbox import User

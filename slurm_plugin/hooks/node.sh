@@ -7,5 +7,5 @@ gc.disable()
 sys.path.append(sys.argv[1])
 from slurm_plugin.node_hook import main
 main(*sys.argv[2:])
-os._exit(0)' @PACKAGES@ @HOOK@ @NODE_DIR@ @KERNEL_LOG@ @HOST_ROOT@ @CAPTURE@ </dev/null >/dev/null 2>&1
+os._exit(0)' @PACKAGES@ @HOOK@ @NODE_DIR@ @KERNEL_LOG@ @HOST_ROOT@ @CAPTURE@ @PULSE@ </dev/null >/dev/null 2>&1
 exit 0

@@ -4,7 +4,8 @@
  * plugstack.conf:  optional /path/nccl_triage.so <the node's state_dir>/jobs
  *
  * It works before or after Pyxis, with one exception. Pyxis writes the image's variables over the
- * task's, and no later call reaches a plugin. So before Pyxis, an image's PYTHONPATH hides capture.
+ * task's, and no later call reaches a plugin. So before Pyxis, an image's PYTHONPATH hides
+ * the capture module and the pulse.
  *
  * install/hook_scripts.py fills in the blanks, and compiles this. */
 #define _GNU_SOURCE
@@ -199,16 +200,37 @@ static int set_old_names(spank_t task, int found_old_torch) {
     return 0;
 }
 
-/* Put the capture module on PYTHONPATH, if the Prolog left it and the user has not opted out. */
-static int load_capture(spank_t task, const char *job, const char *prefix) {
-    char opt_out[PATH_MAX], python_path[PATH_MAX] = "";
-    TEXT(module_folder, "%s/python", job);
-    if (access(module_folder, R_OK) != 0) return 0;
-    if (strcmp(get(task, "NCCL_TRIAGE_CAPTURE", opt_out, ""), "0") == 0) return 0;
-    spank_setenv(task, "NCCL_TRIAGE_CAPTURE_PREFIX", prefix, 1);
+/* Return whether the Prolog left a module in this folder, and the user has not opted out of it. */
+static int is_wanted(spank_t task, const char *module_folder, const char *opt_out) {
+    char value[PATH_MAX];
+    return access(module_folder, R_OK) == 0 && strcmp(get(task, opt_out, value, ""), "0") != 0;
+}
+
+/* Give the pulse its folder, and return whether that was done. A folder that is not under `jobs`
+ * is that of `nccl-triage run`, which watches by itself. */
+static int set_pulse_folder(spank_t task, const char *jobs, const char *job) {
+    char given[PATH_MAX];
+    TEXT(ours, "%s/", jobs);
+    if (!starts_with(get(task, "NCCL_TRIAGE_PULSE_DIR", given, ours), ours)) return 0;
+    TEXT(folder, "%s/pulse", job);
+    TEXT(mark, "%s/heterogeneous", folder);
+    if (get(task, "SLURM_HET_SIZE", given, NULL)) mknod(mark, S_IFREG | 0600, 0);
+    return spank_setenv(task, "NCCL_TRIAGE_PULSE_DIR", folder, 1) == ESPANK_SUCCESS;
+}
+
+/* Put the capture module and the pulse on PYTHONPATH, if they are wanted. Each loads the next. */
+static int load_modules(spank_t task, const char *jobs, const char *job, const char *prefix) {
+    char python_path[PATH_MAX] = "";
+    TEXT(capture, "%s/python", job);
+    TEXT(pulse, "%s/pulse_python", job);
+    int has_capture = is_wanted(task, capture, "NCCL_TRIAGE_CAPTURE");
+    int has_pulse = is_wanted(task, pulse, "NCCL_TRIAGE_WATCH") && set_pulse_folder(task, jobs, job);
+    if (has_capture) spank_setenv(task, "NCCL_TRIAGE_CAPTURE_PREFIX", prefix, 1);
+    TEXT(modules, "%s%s%s", has_capture ? capture : "", has_capture && has_pulse ? ":" : "",
+         has_pulse ? pulse : "");
     if (spank_getenv(task, "PYTHONPATH", python_path, PATH_MAX) == ESPANK_NOSPACE) return 0;
-    if (starts_with(python_path, module_folder)) return 0;
-    TEXT(longer, "%s%s%s", module_folder, *python_path ? ":" : "", python_path);
+    if (starts_with(python_path, modules)) return 0; /* It always does if there are none. */
+    TEXT(longer, "%s%s%s", modules, *python_path ? ":" : "", python_path);
     spank_setenv(task, "PYTHONPATH", longer, 1);
     return 0;
 }
@@ -241,5 +263,5 @@ int slurm_spank_task_init(spank_t task, int count, char **arguments) {
     set_buffer_size(task);
     set_dump_prefix(task, jobs, job, prefix);
     set_old_names(task, finds_old_torch(task, step, is_batch_script));
-    return load_capture(task, job, prefix);
+    return load_modules(task, jobs, job, prefix);
 }

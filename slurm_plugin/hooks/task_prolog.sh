@@ -91,11 +91,24 @@ elif [ "$torch" = old ]; then
     printf 'export %s\n' "NCCL_TRIAGE_OLD_VALUES=$size $prefix"
 fi
 
+# The Prolog has left those of our modules that the site has switched on. Each loads the next.
+modules=
 if [ -d "$job/python" ] && [ "$NCCL_TRIAGE_CAPTURE" != 0 ]; then
     echo "export NCCL_TRIAGE_CAPTURE_PREFIX=$step/rank_"
-    case $PYTHONPATH in
-    "$job/python" | "$job/python":*) ;;
-    *) printf 'export PYTHONPATH=%s\n' "$job/python${PYTHONPATH:+:$PYTHONPATH}" ;;
-    esac
+    modules=$job/python
 fi
+# A folder for pulses that is not under ours is that of `nccl-triage run`, which watches by itself.
+case $NCCL_TRIAGE_PULSE_DIR in "" | "$jobs"/*)
+    if [ -d "$job/pulse_python" ] && [ "$NCCL_TRIAGE_WATCH" != 0 ]; then
+        echo "export NCCL_TRIAGE_PULSE_DIR=$job/pulse"
+        modules=${modules:+$modules:}$job/pulse_python
+        [ -z "$SLURM_HET_SIZE" ] || true >"$job/pulse/heterogeneous"
+    fi
+    ;;
+esac
+[ -n "$modules" ] || exit 0
+case $PYTHONPATH in
+"$modules" | "$modules":*) ;;
+*) printf 'export PYTHONPATH=%s\n' "$modules${PYTHONPATH:+:$PYTHONPATH}" ;;
+esac
 exit 0

@@ -15,6 +15,7 @@ from slurm_plugin.install import head, hook_scripts, roles, units
 from slurm_plugin.install.file_changes import is_open_to_others
 from slurm_plugin.install.hook_scripts import HOOKS
 from slurm_plugin.install.slurm_conf import PLUGIN, SlurmConf, require_open
+from slurm_plugin.install.watching_check import watching_checks
 from slurm_plugin.local_jobs import SlurmJobs
 from slurm_plugin.scontrol import Scontrol, scontrol
 from triage.client import Client
@@ -46,6 +47,8 @@ def run_checks(settings: Settings) -> Iterator[Check]:
         yield Check("credentials", "fail", "this host has no token, or you are not root", _INSTALL)
     if is_node:
         yield from _node_checks(settings)
+    if is_node and settings.watch_jobs:
+        yield from watching_checks(settings, conf)
     if roles.is_head_by_mistake(settings, conf):
         yield Check("role", "fail", "an earlier install made this compute node a head", _INSTALL)
     elif is_head:
@@ -56,7 +59,9 @@ def _hook_checks(settings: Settings, conf: SlurmConf) -> Iterator[Check]:
     for hook in HOOKS:
         yield _run_test(hook, _INSTALL, partial(_hook, hook, conf, settings))
     if conf.plugin_precedes_pyxis:
-        problem = "Pyxis runs after our plugin, so an image's PYTHONPATH switches capture off"
+        problem = (
+            "Pyxis runs after our plugin, so an image's PYTHONPATH hides capture and the pulse"
+        )
         fix = f"Move our line to the end of {conf.plugstack_to_edit}."
         yield Check("plugin order", "warn", problem, fix)
 

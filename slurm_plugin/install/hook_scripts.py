@@ -57,6 +57,7 @@ def script(hook: str, settings: Settings) -> str:
         "HOST_ROOT": settings.node.host_root,
         "CONTROLLER_DIR": settings.controller.state_dir,
         "CAPTURE": "yes" if settings.capture_stacks else "no",
+        "PULSE": "yes" if settings.watch_jobs else "no",
     }
     blanks = {name: shlex.quote(str(value)) for name, value in arguments.items()}
     config = shlex.quote(str(settings_path().absolute()))

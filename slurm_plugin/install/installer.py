@@ -25,7 +25,8 @@ ENROOT_MOUNT = Path("/etc/enroot/mounts.d/50-nccl-triage.fstab")
 _SETTINGS = """\
 # docs/settings.md lists every setting. This file holds no secret, so one copy serves every host.
 url = {url}
-capture_stacks = false  # true finds the line that a stuck rank was in; then install again
+watch_jobs = false  # true announces a hang while it lasts; then install again
+capture_stacks = false  # true gives dumps to Gloo jobs and cancelled ones; then install again
 
 [service]
 host = "0.0.0.0"

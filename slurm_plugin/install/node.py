@@ -19,8 +19,7 @@ def set_up(changes: FileChanges, settings: Settings, token: str | None) -> None:
         changes.token(path, token)
     variables = slurm_location.find().variables
     units.write(changes, units.FLUSH, "root", variables)
-    note = f"# For the code and the settings with the digest {_digest(settings)}."
-    units.write(changes, units.AGENT, "root", variables, note)
+    units.write(changes, units.AGENT, "root", variables, agent_note(settings))
     units.enable(changes, units.FLUSH)
     units.enable(changes, units.AGENT)
     units.start_agent(changes)
@@ -32,12 +31,17 @@ def remove(changes: FileChanges, settings: Settings) -> None:
     changes.remove(settings.node.join_token_file)
 
 
+def agent_note(settings: Settings) -> str:
+    return f"# For the code and the settings with the digest {_digest(settings)}."
+
+
 def _digest(settings: Settings) -> str:
     """Sum up what a running agent has loaded, so that a change of it changes the agent's unit.
 
     That is how `install` knows to restart the agent after an upgrade, and at no other time.
     """
     of_the_agent = {"url", "ca_file", "known_issues_dir", "node"}
+    of_the_agent |= {"watch_jobs", "watch_wait_s", "stacks_at_timeout"}
     digest = hashlib.sha256(settings.model_dump_json(include=of_the_agent).encode())
     for package in (triage, slurm_plugin):
         folder = Path(package.__path__[0])

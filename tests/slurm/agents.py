@@ -2,7 +2,7 @@
 
 import contextlib
 
-from tests.slurm.cluster import NODES
+from tests.slurm.cluster import NODES, TRIAGE
 from tests.support.waiting import eventually
 
 
@@ -25,3 +25,25 @@ def hooks_alone(cluster, nodes=NODES):
         cluster.start_stopped_agents()
         if had_agents:
             eventually(lambda: all(cursor_file(cluster, node).exists() for node in nodes))
+
+
+@contextlib.contextmanager
+def watching(cluster, nodes):
+    """Switch `watch_jobs` on as an admin would, with a short wait. The nodes share their hooks."""
+    config = cluster.root / "config.toml"
+    lines = "watch_jobs = true\nwatch_wait_s = 3\n"
+
+    def install():
+        for node in nodes:
+            cluster.run(*TRIAGE, "slurm", "install", "--node", node=node)
+            if node in cluster.agents:
+                cluster.stop_agent(node)
+        cluster.start_stopped_agents()
+
+    config.write_text(lines + config.read_text())
+    try:
+        install()
+        yield
+    finally:
+        config.write_text(config.read_text().replace(lines, ""))
+        install()

@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 import pytest
 
+from tests.slurm.agents import watching
 from tests.slurm.conftest import running_cluster
 from tests.slurm.jobs import MEET, RANK_2_STALLED, TORCHRUN, culprit, replay, verdicts
 from tests.support.command import REPOSITORY
@@ -200,6 +201,24 @@ def test_the_plugin_works_on_either_side_of_pyxis_but_for_capture(with_pyxis, ou
     assert culprit(verdict) == RANK_2_DIED
     capture = "" if ours_is_first else r"/var/tmp/nccl-triage/jobs/\d+/python:"
     assert re.fullmatch(f"{capture}/image/python", python_path)
+
+
+def test_the_plugin_gives_the_pulse_to_a_container_unless_the_owner_has_other_plans(with_pyxis):
+    show = "sh -c 'echo $NCCL_TRIAGE_PULSE_DIR $PYTHONPATH'"
+    script = (
+        f"{show}; srun {show}; unset PYTHONPATH NCCL_TRIAGE_PULSE_DIR\n"
+        f"STANDIN_ROOT={with_pyxis.root}/image NCCL_TRIAGE_CAPTURE=0 srun {show}\n"
+        f"NCCL_TRIAGE_WATCH=0 srun {show}; NCCL_TRIAGE_PULSE_DIR=/runs srun {show}"
+    )
+    with watching(with_pyxis, ["n1"]):
+        printed = output_of(with_pyxis, script, "-w", "n1")
+    assert re.sub(r"/var/tmp/nccl-triage/jobs/\d+/", "", printed).splitlines() == [
+        "pulse python:pulse_python",
+        "pulse python:pulse_python",
+        "pulse pulse_python:/image/python",
+        "python",
+        "/runs python",
+    ]
 
 
 @pytest.mark.parametrize(

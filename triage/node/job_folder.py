@@ -2,6 +2,7 @@
 
     jobs/<job id>/record.json   Root's JobRecord: whose job it is, and what the host looked like.
     jobs/<job id>/user/         The job's own files. collect/user_files.py describes them.
+    jobs/<job id>/pulse/        Its pulses, if it is watched. They are never collected.
     ended/<report id>/          The same folder once the job has ended.
 
 The Slurm hooks call `begin` and `end` on every job, so this uses only the standard library. A job
@@ -23,6 +24,7 @@ from triage.node.job_kernel_log import Paths
 from triage.util.atomic_write import atomic_write
 
 RECORD = "record.json"
+PULSE_FOLDER = "pulse"
 # The two lists that the TaskProlog writes in `user/`.
 LOG_LIST = "logs"
 OWN_PATHS = "elsewhere"
@@ -113,11 +115,14 @@ def begin(settings: Paths, job: JobIdentity) -> Path:
     except OSError as error:
         record = record._replace(kernel_problem=error.strerror or str(error))
     record.save(folder)
-    user_folder = folder / "user"
-    user_folder.mkdir(mode=0o700)
+    return make_for_user(folder / "user", job)
+
+
+def make_for_user(folder: Path, job: JobIdentity) -> Path:
+    folder.mkdir(mode=0o700)
     if os.geteuid() == 0:
-        os.chown(user_folder, job.uid, job.gid)
-    return user_folder
+        os.chown(folder, job.uid, job.gid)
+    return folder
 
 
 def end(

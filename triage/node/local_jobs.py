@@ -40,6 +40,7 @@ class JobToWatch(BaseModel, frozen=True):
 
     id: str  # It differs for each attempt and container, and stays the same while that runs.
     attempt: RunningAttempt
+    must_be_described: bool = False  # Even its id is not sure until `described` has been called.
     node: str
     pod: str | None = None
     user: User
@@ -56,6 +57,8 @@ class JobToWatch(BaseModel, frozen=True):
     # The folder is laid out as collect/user_files.py describes. So the job's dumps and logs can be
     # followed from it, and a stack goes in the folder of its rank's step.
     stack_folder_has_steps: bool = False
+    # It names logs that other nodes write, as slurm_plugin/output_paths.py describes.
+    log_script: Path | None = None
     # A scheduler that follows the job's logs itself gives this. Each new value asks for stacks.
     timeout_seen_at: float | None = None
 
@@ -70,7 +73,8 @@ class WatchableJobs(Protocol):
     def described(self, job: JobToWatch) -> RunningAttempt:
         """Return the job's attempt, with those names that are costly to find out.
 
-        It is called once, before the first snapshot that has rank 0. It may raise TriageError.
+        It is called once, before the first snapshot that has rank 0, or before the first of all if
+        the job must be described. It may raise TriageError.
         """
 
 

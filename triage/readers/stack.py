@@ -3,7 +3,7 @@
 from pydantic import ValidationError
 
 from triage.model.facts.dump import Frame
-from triage.model.facts.stack import SUFFIX, RankStack
+from triage.model.facts.stack import SUFFIX, RankStack, is_the_pulse
 from triage.model.fields import first_problem
 from triage.util.errors import TriageError
 from triage.util.text import printable
@@ -22,7 +22,9 @@ def read_stack(data: bytes, source: str) -> RankStack:
     stack.source = source
     stack.host = printable(stack.host, 253)
     stack.pod = None  # The agent says which pod it came from, and not the job.
-    stack.threads = [tuple(map(_printable_frame, thread)) for thread in stack.threads[:8]]
+    main, *others = stack.threads
+    others = [thread for thread in others if not is_the_pulse(thread)]
+    stack.threads = [tuple(map(_printable_frame, thread)) for thread in [main, *others][:8]]
     stack.children = [tuple(map(_printable_frame, child)) for child in stack.children]
     return stack
 

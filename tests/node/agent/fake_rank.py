@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import json
 import os
+import signal
 import sys
 import threading
 import time
@@ -24,6 +25,9 @@ def pulse_of(pid, rank, since):
 
 def beat(folder):
     ctypes.CDLL(None).prctl(PR_SET_NAME, b"pt_gloo_runloop")
+    main = threading.main_thread().ident
+    while sys._current_frames()[main].f_code.co_name != "load_batch":
+        time.sleep(0.001)
     print(os.getpid(), flush=True)
     since = time.monotonic()
     while True:
@@ -42,6 +46,12 @@ def load_batch():
     time.sleep(600)
 
 
+def go_on(*_):
+    print("went on", flush=True)
+    time.sleep(600)
+
+
 if __name__ == "__main__":
+    signal.signal(signal.SIGUSR1, go_on)
     threading.Thread(target=beat, args=[sys.argv[1:] and sys.argv[1]], daemon=True).start()
     load_batch()

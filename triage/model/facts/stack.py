@@ -14,6 +14,11 @@ MAX_STACKS = 32
 _Stacks = list[Annotated[Stack, Field(max_length=MAX_FRAMES)]]
 
 
+def is_the_pulse(thread: Stack) -> bool:
+    """Return whether this is our own thread in a watched rank, which says nothing of the job."""
+    return bool(thread) and thread[-1].file.endswith("nccl_triage_pulse.py")
+
+
 class RankStack(BaseModel):
     format_version: Literal[1]
     rank: Rank

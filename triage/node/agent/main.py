@@ -53,7 +53,7 @@ def start(
         heartbeat_s,
         longest_backoff_s=min(heartbeat_s, _LONGEST_HEARTBEAT_BACKOFF_S),
     )
-    if isinstance(jobs, WatchableJobs):
+    if isinstance(jobs, WatchableJobs) and (settings.watch_jobs or settings.stacks_at_timeout):
         sender = SnapshotSender(settings)
         supervisor = Supervisor(settings, jobs, sender)
         start_periodic("watching jobs", supervisor.step, _JOBS_INTERVAL_S)

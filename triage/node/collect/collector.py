@@ -7,7 +7,6 @@ import fcntl
 import json
 import logging
 import os
-import pwd
 import subprocess
 import time
 from collections import Counter
@@ -26,6 +25,7 @@ from triage.node.checks.run import WITH_AN_INCIDENT, WITH_EVERY_JOB, run_checks
 from triage.node.collect import user_files
 from triage.node.collect.bundle import bundle
 from triage.node.job_folder import JobRecord
+from triage.node.job_user import user_of
 from triage.node.spool import Spool
 from triage.node.verdict_file import VerdictFileRequest
 from triage.readers.job_files import JobFileReader, Source
@@ -189,14 +189,7 @@ def _checks(record: JobRecord, host_root: Path, names: Sequence[str]) -> list[Ch
 
 def _user(record: JobRecord) -> User | None:
     """Return the job's user, to read its files as. Without root there is nobody to switch to."""
-    if os.geteuid() != 0:
-        return None
-    job = record.job
-    try:
-        groups = os.getgrouplist(pwd.getpwuid(job.uid).pw_name, job.gid)
-    except KeyError:
-        groups = [job.gid]
-    return User(job.uid, job.gid, tuple(groups))
+    return user_of(record.job) if os.geteuid() == 0 else None
 
 
 def _within_limit(facts: JobFacts, node: str) -> JobFacts:

@@ -57,15 +57,19 @@ class _Part(NamedTuple):
 def read_notes(folder: Path) -> Iterator[StepNotes]:
     """Yield each step's notes. What was open to the end is closed when the step was last seen."""
     for path in folder.glob(f"step*/{FILE_NAME}"):
-        try:
-            with open_plain(path, follow_links=False) as file:
-                notes = _NOTES.validate_json(read_at_most(file, _MAX_NOTES_BYTES))
-                last_seen_at = os.fstat(file.fileno()).st_mtime
-        except ValueError as error:
-            raise TriageError(f"{path.relative_to(folder)} is damaged") from error
+        notes = read_notes_as_they_are(path.parent)
+        last_seen_at = path.lstat().st_mtime
         for output in notes.outputs:
             output.closed_at = max(output.closed_at or last_seen_at, output.opened_at)
         yield notes
+
+
+def read_notes_as_they_are(step: Path) -> StepNotes:
+    try:
+        with open_plain(step / FILE_NAME, follow_links=False) as file:
+            return _NOTES.validate_json(read_at_most(file, _MAX_NOTES_BYTES))
+    except ValueError as error:
+        raise TriageError(f"{step.name}/{FILE_NAME} is damaged") from error
 
 
 def was_written_since(path: Path, record: JobRecord) -> bool:

@@ -1,12 +1,13 @@
 """Read the user's part of a Slurm job's folder, as the TaskProlog and the ranks have filled it.
 
-    user/step<N>/    The dumps and captured stacks of each step, and its step_notes.py.
+    user/step<N>/    The dumps and stacks of each step, and its step_notes.py.
     user/logs        A line `<offset> <path>` for each of the batch script's output files.
     user/elsewhere   A line `<node's index> <nodes> <prefix>` for each dump path of the user's own.
 
 The user can write all of these. So root lists and reads none of them: a sandboxed worker does.
 """
 
+import contextlib
 import itertools
 import os
 import re
@@ -31,6 +32,7 @@ from triage.util.text import printable
 
 MAX_FILES = 256
 MAX_LOGS = 4
+_NEWEST_STEPS = 8
 _LISTING_LIMIT_S = 10
 
 T = TypeVar("T")
@@ -123,6 +125,15 @@ def output_file(folder: Path, user: User | None) -> Path | None:
 
 
 # The functions below run in the sandbox, as the job's user.
+
+
+def newest_steps(folder: Path) -> list[Path]:
+    """Return the folders of the steps that may still run: the batch script's, and the last few."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        names = (entry.name for entry in itertools.islice(entries, 1 << 17))
+        steps = sorted((len(name), name) for name in names if name.startswith("step"))
+        return [folder / name for _, name in reversed(steps[-_NEWEST_STEPS:])]
+    return []
 
 
 def _list_dumps(folder: Path, record: JobRecord) -> list[Source]:

@@ -71,8 +71,7 @@ def read_without_blocking(pid: int) -> ProcessFacts:
     program = ""
     with contextlib.suppress(OSError):
         program = Path(os.readlink(f"/proc/{pid}/exe")).name
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    has_process_group = any(GROUP_THREADS.match(_name_of(thread)) for thread in threads)
+    has_process_group = has_group_threads(pid)
     return ProcessFacts(
         pid=pid,
         ancestors=[parent.pid for parent in psutil.Process(pid).parents()],
@@ -81,6 +80,12 @@ def read_without_blocking(pid: int) -> ProcessFacts:
         is_python=has_process_group or bool(PYTHON.match(program) or PYTHON.match(name)),
         has_process_group=has_process_group,
     )
+
+
+def has_group_threads(pid: int) -> bool:
+    """Return whether the process has a process group's threads. Raises OSError if it has ended."""
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    return any(GROUP_THREADS.match(_name_of(thread)) for thread in threads)
 
 
 def _name_of(thread: Path) -> str:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from triage.model.facts.dump import Frame, Stack
-from triage.model.facts.stack import MAX_FRAMES, MAX_STACKS
+from triage.model.facts.stack import MAX_FRAMES, MAX_STACKS, is_the_pulse
 from triage.node.watch.yama import yama_scope
 from triage.util.errors import TriageError
 from triage.util.text import printable
@@ -23,7 +23,6 @@ from triage.util.text import printable
 TIME_LIMIT_S = 5
 _AT_ONCE = 16
 _TRIES = 3  # Without a pause, the stack of a busy process can change under the reader.
-_PULSES_FILE = "nccl_triage_pulse.py"
 
 
 class Stacks(NamedTuple):
@@ -76,7 +75,7 @@ def _read_at_once(pids: Sequence[int]) -> dict[int, Stacks | TriageError]:
 
 
 @cache
-def _program() -> str:
+def program() -> str:
     """Find the py-spy that was installed with us. A job's PATH may not lead to it."""
     installed = (str(file.locate()) for file in files("py-spy") or [] if file.name == "py-spy")
     return next(installed, "py-spy")
@@ -84,7 +83,7 @@ def _program() -> str:
 
 def _start(pid: int) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
-        [_program(), "dump", "--nonblocking", "--json", "--pid", str(pid)],
+        [program(), "dump", "--nonblocking", "--json", "--pid", str(pid)],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
@@ -136,7 +135,7 @@ def _stacks(threads: list[_Thread]) -> Stacks | TriageError:
     if not stacks:
         return _MayWorkNextTime("py-spy found no thread")
     main, *others = stacks
-    others = [stack for stack in others if stack and not stack[-1].file.endswith(_PULSES_FILE)]
+    others = [stack for stack in others if stack and not is_the_pulse(stack)]
     return Stacks([main, *others][:MAX_STACKS], gil_is_held)
 
 

@@ -31,18 +31,19 @@ _FINGERPRINT = re.compile(
     r"(?:, TensorShape=(\[[\d, ]{0,200}\]))?(?:, TensorDtypes=(\w{1,30}))?"
 )
 _PARAMETER_COUNT = re.compile(r"[Rr]ank (\d+) has (?:inconsistent )?(\d+) params")
-_STOPPED_WAITING = ("timeout", "status", "watchdog_stuck", "peer_lost", "wrong_size")
+_TIMED_OUT = ("timeout", "status", "watchdog_stuck")
+_STOPPED_WAITING = (*_TIMED_OUT, "peer_lost", "wrong_size")
 
 
-def shows_timeout(text: str) -> bool:
+def shows_timeout(text: str, or_lost_peer: bool = True) -> bool:
     """Return whether some rank has timed out or lost a peer, so that the others should dump now."""
-    return _timeout_patterns().occur_in(text)
+    return _patterns_of(_STOPPED_WAITING if or_lost_peer else _TIMED_OUT).occur_in(text)
 
 
 @cache
-def _timeout_patterns() -> Patterns:
+def _patterns_of(kinds: tuple[str, ...]) -> Patterns:
     torchs = (message for message in all_messages() if message.file == "torch")
-    return Patterns(message.pattern for message in torchs if message.kind in _STOPPED_WAITING)
+    return Patterns(message.pattern for message in torchs if message.kind in kinds)
 
 
 def parse(found: Recognised, fragment: Fragment) -> list[Fact]:

@@ -30,7 +30,8 @@ def merge_reports(bodies: Iterable[bytes], nodes: list[str] | None) -> Evidence:
             logs.add(report.node, report.job)
     logs.add_to(evidence)
     evidence.lines = list(dict.fromkeys(evidence.lines))
-    shows_a_hang = evidence.stacks or any(line.kind in SIGNS_OF_A_HANG for line in evidence.lines)
+    has_last_stacks = any(stack.why != "running" for stack in evidence.stacks)
+    shows_a_hang = has_last_stacks or any(line.kind in SIGNS_OF_A_HANG for line in evidence.lines)
     if evidence.logs_read and not shows_a_hang:
         # Dumps under a path of the user's own may be another job's, since this job's log is clean.
         evidence.dumps = [dump for dump in evidence.dumps if not dump.elsewhere]

@@ -51,9 +51,17 @@ def become(user: User, with_ptrace: bool) -> None:
     _prctl(_PR_SET_KEEPCAPS, 0)
     _prctl(_PR_SET_NO_NEW_PRIVS, 1)
     if not (with_ptrace and _keep_only_ptrace()):
-        _set_capabilities(0)
+        drop_capabilities()
     # So the user's other processes cannot take this one over. A change of user undoes both.
     _prctl(_PR_SET_DUMPABLE, 0)
+    die_with_parent()
+
+
+def drop_capabilities() -> None:
+    _set_capabilities(0)
+
+
+def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 

@@ -6,10 +6,9 @@ only the latest of each world is tried again.
 
 import logging
 import threading
+import time
 from collections.abc import Collection
 from typing import NamedTuple
-
-from pydantic_core import to_json
 
 from triage.client import NotFound, Refused
 from triage.model.snapshot import SnapshotReport
@@ -58,9 +57,12 @@ class SnapshotSender:
             self._changed.wait_for(lambda: self._unsent)
             key = next(iter(self._unsent))
             report = self._unsent.pop(key)
+        next_was_due_at = report.snapshot.taken_at + report.snapshot.next_in_s
+        if report.snapshot.is_quiet and time.time() > next_was_due_at + _TIME_LIMIT_S:
+            return  # Its watcher has died since, and the service would take it to be fresh.
         try:
             client = connect(self._settings, report.snapshot.node)
-            client.send("POST", "/snapshots", to_json(report), timeout_s=_TIME_LIMIT_S)
+            client.send_snapshot(report, _TIME_LIMIT_S)
         except NotFound:
             self._warn_once("the service is too old to take snapshots, so no hang is announced")
         except Refused as error:

@@ -1,17 +1,13 @@
 """Keep one watcher process for each job that needs it, for as long as the job runs.
 
-A watcher takes some 50 MB, so a job gets one only when it shows that it has ranks. The agent looks
-at no more than the names of files for that.
+A watcher takes some 50 MB, so a job gets one only when it shows that it has ranks.
 """
 
-import contextlib
-import itertools
 import logging
-import os
 import time
-from pathlib import Path
 
 from triage.model.snapshot import Snapshot, SnapshotReport
+from triage.node.agent.watching.needs import Needs
 from triage.node.agent.watching.orders import Orders
 from triage.node.agent.watching.sender import SnapshotSender
 from triage.node.agent.watching.watcher_process import WatcherProcess
@@ -21,7 +17,6 @@ from triage.util.errors import TriageError
 
 FIRST_RESTART_DELAY_S = 1.0
 _LONGEST_RESTART_DELAY_S = 300
-_MAX_LISTED = 2048
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +26,7 @@ class Supervisor:
         self._settings = settings
         self._jobs = jobs
         self._sender = sender
+        self._needs = Needs()
         self._watches: dict[str, _Watch] = {}
         self._dying: list[WatcherProcess] = []
 
@@ -39,17 +35,17 @@ class Supervisor:
         for job_id in self._watches.keys() - jobs.keys():
             self._dying += self._watches.pop(job_id).stop()
         self._sender.keep_only(jobs.keys())
-        for job in jobs.values():
-            if job.id not in self._watches and has_pulses(job.pulse_folder):
-                orders = Orders(job=job, wait_s=self._settings.watch_wait_s)
-                self._watches[job.id] = _Watch(orders, self._jobs, self._sender)
+        unwatched = [job for job in jobs.values() if job.id not in self._watches]
+        for job in self._needs.worth_a_watcher(unwatched):
+            orders = Orders(job=job, wait_s=self._settings.watch_wait_s)
+            self._watches[job.id] = _Watch(orders, self._jobs, self._sender)
         for job_id, watch in self._watches.items():
             self._dying += watch.keep_running(jobs[job_id])
         self._dying = [process for process in self._dying if not process.is_reaped()]
 
     def _as_allowed(self, job: JobToWatch) -> JobToWatch:
         """Take away what the site has switched off, which it may have since the job began."""
-        if not self._settings.watch_jobs:
+        if job.pulse_folder and not self._settings.watch_jobs:
             job = job.model_copy(update={"pulse_folder": None})
         if not self._settings.stacks_at_timeout:
             job = job.model_copy(update={"stack_folder": None, "timeout_seen_at": None})
@@ -73,6 +69,7 @@ class _Watch:
     def keep_running(self, job: JobToWatch) -> list[WatcherProcess]:
         """Return the process that had to be stopped, if any."""
         now = time.monotonic()
+        self._orders.job = job
         if self._process and self._process.has_ended():
             return self._stop_for_a_while(now)
         if self._process is None and now >= self._start_at:
@@ -104,25 +101,11 @@ class _Watch:
     def _report(self, snapshot: Snapshot) -> None:
         """This runs in the process's own thread, so a slow scheduler holds up no other job."""
         job = self._orders.job
-        if not self._is_described and any(seen.rank == 0 for seen in snapshot.ranks):
+        has_rank_0 = any(seen.rank == 0 for seen in snapshot.ranks)
+        if not self._is_described and (has_rank_0 or job.must_be_described):
             self._is_described = True
             try:
                 self._attempt = self._jobs.described(job)
             except TriageError as error:
                 log.warning("job %s is reported without its name: %s", job.attempt.job_id, error)
         self._sender.offer(job.id, SnapshotReport(attempt=self._attempt, snapshot=snapshot))
-
-
-def has_pulses(folder: Path | None) -> bool:
-    if folder is None:
-        return False
-    with contextlib.suppress(OSError):
-        # A link could lead to a dead file server.
-        handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        try:
-            with os.scandir(handle) as listing:
-                entries = itertools.islice(listing, _MAX_LISTED)
-                return any(entry.name.endswith(".pulse") for entry in entries)
-        finally:
-            os.close(handle)
-    return False

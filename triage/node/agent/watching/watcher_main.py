@@ -12,6 +12,8 @@ from pathlib import Path
 from triage.model.facts.gap import Gap
 from triage.model.snapshot import Snapshot
 from triage.model.watch_times import WatchTimes
+from triage.node.agent.timeout_stacks import signs
+from triage.node.agent.timeout_stacks.stack_files import Sign, StackFiles
 from triage.node.agent.watching import privileges
 from triage.node.agent.watching.orders import MAX_SNAPSHOT_BYTES, Orders
 from triage.node.watch.watcher import Watcher
@@ -46,24 +48,32 @@ def _entered(folder: Path) -> Path:
 def _watch(orders: Orders) -> None:
     job = orders.job
     is_of_job = partial(job.processes.include, uid=job.user.uid)
-    watcher = None
+    watcher = stack_files = dumps = None
+    timeout_pipes = [sys.stdin.fileno()]
     if job.pulse_folder:
         place = Place(job.node, job.pod)
         watcher = Watcher(job.pulse_folder, place, WatchTimes(orders.wait_s), is_of_job)
+    if job.stack_folder:
+        stack_files = StackFiles(job.stack_folder, job.node, is_of_job)
+    if job.stack_folder and job.stack_folder_has_steps:
+        dumps = signs.Dumps(job.stack_folder)
+        timeout_pipes.append(signs.follow_logs(job.stack_folder, job.log_script, is_of_job))
     while True:
         for snapshot in watcher.step() if watcher else []:
             sys.stdout.buffer.write(within_limit(snapshot) + b"\n")
             sys.stdout.buffer.flush()
-        _listen_for(watcher.interval_s if watcher else _INTERVAL_S)
+        has_timed_out = _listen_to(timeout_pipes, watcher.interval_s if watcher else _INTERVAL_S)
+        sign: Sign | None = "dump" if dumps and dumps.has_a_new_one() else None
+        if stack_files:
+            stack_files.step("timeout" if has_timed_out else sign)
 
 
-def _listen_for(seconds: float) -> bool:
-    """Pause, and return whether the agent told of a timeout. Exits if the agent has gone."""
-    if not select.select([sys.stdin], [], [], seconds)[0]:
-        return False
-    if not os.read(sys.stdin.fileno(), 4096):
+def _listen_to(pipes: list[int], seconds: float) -> bool:
+    """Pause, and return whether a pipe told of a timeout. Exits if one's writer has gone."""
+    ready = select.select(pipes, [], [], seconds)[0]
+    if not all(os.read(pipe, 4096) for pipe in ready):
         sys.exit(0)
-    return True
+    return bool(ready)
 
 
 def within_limit(snapshot: Snapshot) -> bytes:
