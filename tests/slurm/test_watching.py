@@ -114,7 +114,8 @@ class TestWithThePulse:
         assert cluster.messages(job, OWNER) == []
 
         kill_watcher(cluster, "n1")
-        kill_watcher(cluster, "n2")
+        cluster.stop_agent("n2")
+        eventually(lambda: not cluster.run(*WATCHERS, node="n2", check=False))
         open_gates(cluster, "het", "other", "again", "first")
 
         eventually(lambda: set(cluster.job_state(job).split()) == {"COMPLETED"})
