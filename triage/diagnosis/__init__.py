@@ -7,4 +7,6 @@ diagnose.py takes four steps, and each reads only what the steps before it have 
 3. is_hung.py decides whether anything went wrong. If so, precedence.py tries the rules in causes/,
    which return Findings.
 4. wording/ turns the Findings into sentences, advice and views.
+
+For a job that still runs, live/ decides whether it hangs, and then uses the same steps.
 """

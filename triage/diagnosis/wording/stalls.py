@@ -31,7 +31,9 @@ def stalled(case: Case, finding: Stalled) -> Account:
         return Account(_stalled_somewhere(case, finding), evidence, stacks)
     when = _WHEN_SAVED.get(state.captured.why, "as it was terminated")
     saved = f"Rank {state.rank}'s stack was saved {when}."
-    own = [stack_view(finding.culprits, state.stack, "was stuck here")]
+    is_at_work = state.live is not None and state.live.conduct == "working"
+    title = "was at work here" if is_at_work else "was stuck here"
+    own = [stack_view(finding.culprits, state.stack, title)]
     if blocker := finding.blocker:
         title = f"waited for {_BLOCKERS[blocker.kind]}, which was stuck here"
         own.insert(0, stack_view([state.rank], blocker.stack, title))

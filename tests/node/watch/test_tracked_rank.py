@@ -1,0 +1,38 @@
+"""How long a rank has been quiet, by the beats that it writes."""
+
+import os
+
+from triage.model.watch_times import WatchTimes
+from triage.node.watch.pulse_files import Pulse, PulseFiles
+from triage.node.watch.tracked_rank import TrackedRank
+
+
+def beat(files, at, groups):
+    identity = {"rank": 0, "world_size": 2, "store": "29500", "restart": "0", "wait": ""}
+    process = {"pid": os.getpid(), "thread_id": 0, "started_tick": started_tick()}
+    pulse = Pulse(format_version=1, at=at, groups=groups, **identity, **process)
+    files.stem.with_suffix(".pulse").write_text(pulse.model_dump_json())
+    return pulse
+
+
+def started_tick():
+    with open("/proc/self/stat") as stat:
+        return int(stat.read().rpartition(")")[2].split()[19])
+
+
+def seen_after(tmp_path, groups):
+    """Follow a rank whose one operation was at 100 s, and that has these groups at 130 s."""
+    files = PulseFiles(tmp_path / "rank")
+    rank = TrackedRank(files, beat(files, 100, {"0": (1, 100)}), os.getpid(), WatchTimes())
+    beat(files, 130, groups)
+    rank.refresh(130)
+    seen = rank.as_watched(130, wait_s=25)
+    return seen.process, seen.quiet_s, seen.any_operation_s
+
+
+def test_a_rank_that_destroys_its_groups_has_not_moved(tmp_path):
+    assert seen_after(tmp_path, {}) == ("running", 30, 30)
+
+
+def test_a_group_that_moves_shows_beside_the_one_that_has_stopped(tmp_path):
+    assert seen_after(tmp_path, {"0": (1, 100), "1": (9, 129)}) == ("running", 30, 1)
