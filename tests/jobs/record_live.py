@@ -42,10 +42,12 @@ def record(name, folder):
     command = [sys.executable, "-W", "ignore", HERE / "stuck.py", name]
     job = subprocess.Popen(command, env=os.environ | variables, cwd=folder, start_new_session=True)
     try:
-        text = settled_snapshot(Path(folder)).model_dump_json()
+        snapshot = settled_snapshot(Path(folder))
     finally:
         os.killpg(job.pid, signal.SIGKILL)
         job.wait()
+    snapshot.world = f"{snapshot.world_size}/store/0"  # The real name has the store's path.
+    text = snapshot.model_dump_json()
     for real, shown in FOLDERS.items():
         text = text.replace(real, shown)
     (RECORDED / f"{name}.json").write_text(text + "\n")
