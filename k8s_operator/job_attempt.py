@@ -47,6 +47,7 @@ class JobAttempt(BaseModel):
     started_at: float = 0
     ended_at: float = 0
     cancelled: bool = False
+    only_lost_a_peer: bool = False  # For an alarm: no operation was seen to time out.
     lost_nodes: list[str] = []  # They went down while its containers ran on them.
     removed_nodes: list[str] = []  # Those of the lost nodes that have left the cluster.
     announced: bool = False  # The service has been told that it ended.

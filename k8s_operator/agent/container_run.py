@@ -9,6 +9,7 @@ It is kept on disk, so that a restart of the agent loses nothing:
 """
 
 import os
+import re
 import shutil
 import stat
 import time
@@ -44,6 +45,7 @@ MAX_BYTES = 256 << 20
 LOG_HEAD = 1 << 20
 LOG_TAIL = 3 << 20
 _JUST_DUMPED_S = 300
+_STACK_NAME = re.compile(r"rank_\d+\.agent\.stack")
 
 
 class RunState(BaseModel, populate_by_name=True):
@@ -68,6 +70,7 @@ class RunState(BaseModel, populate_by_name=True):
     had_dump_folder: bool = False  # The webhook gave its pod one. It may have been down.
     # When its log first showed a timeout or a lost peer that no report has held yet.
     first_timeout_at: float | None = Field(None, alias="troubled_at")
+    only_lost_a_peer: bool = False  # That may follow from a crash, which stacks would obscure.
     asked_to_dump_at: float = 0
     ended_at: float | None = None  # When this node saw that the run had ended.
     closed: bool = False  # It has ended, and all of its files have been read.
@@ -93,7 +96,8 @@ class RunEvidence:
         self._empty_dir = pod.empty_dir(settings.kubelet_dir, names.DUMP_VOLUME)
         self._host_dir = settings.pod_spool_dir / pod.uid
         self.stack_folder = folder.parent.with_name(STACKS) / folder.name
-        self.stacks_wanted_at = 0.0
+        # When it last showed a sign that calls for stacks. A timeout may be another pod's.
+        self.timeout_seen_at = self.dump_seen_at = 0.0
         self._new = folder / "new"
         self._reported = folder / "told"
         self._new.mkdir(parents=True, exist_ok=True)
@@ -153,10 +157,12 @@ class RunEvidence:
                 dump_dir.ask_for_dump(pipe)
                 self.state.asked_to_dump_at = time.time()
 
-    def want_stacks(self) -> None:
-        """Have the ranks' stacks taken, unless that would replace those from the same timeout."""
-        if time.time() - self.stacks_wanted_at > _JUST_DUMPED_S:
-            self.stacks_wanted_at = time.time()
+    def drop_withdrawn_stacks(self) -> None:
+        """Forget the stacks that the watcher has taken back, as it does if a rank goes on."""
+        for name in [name for name in self.state.copied if _STACK_NAME.fullmatch(name)]:
+            if not os.path.lexists(self.stack_folder / name):
+                (self._new / name).unlink(missing_ok=True)
+                del self.state.copied[name]
 
     def close(self, prefilter: LineFilter) -> None:
         """Finish an ended run, unless part of its log is still unread."""
@@ -218,16 +224,17 @@ class RunEvidence:
             state.problems[name] = printable(getattr(error, "strerror", None) or str(error), 200)
 
     def _note_new_dump(self) -> None:
-        """Call for stacks. On Ray, take a dump that we did not ask for as the sign of a timeout.
+        """Note the time. On Ray, take a dump that we did not ask for as the sign of a timeout.
 
         Ray keeps its actors' output out of the pod's log, and the pod outlives them.
         """
-        self.want_stacks()
+        self.dump_seen_at = time.time()
         state = self.state
         was_asked_for = time.time() - state.asked_to_dump_at < _JUST_DUMPED_S
         is_on_ray = state.pod.member.kind == RAY_CLUSTER
         if is_on_ray and not was_asked_for and state.first_timeout_at is None:
             state.first_timeout_at = time.time()
+            state.only_lost_a_peer = False
 
     def _keep_lines(self, block: bytes, prefilter: LineFilter) -> None:
         text = as_plain_text(block.decode(errors="replace"))
@@ -235,6 +242,7 @@ class RunEvidence:
         if kept:
             self._append_to_log(self._new / LOG, kept.encode())
             if self.state.first_timeout_at is None and shows_timeout(kept):
+                self.state.only_lost_a_peer = not shows_timeout(kept, or_lost_peer=False)
                 self.state.first_timeout_at = time.time()
 
     def _append_to_log(self, log: Path, lines: bytes) -> None:

@@ -82,17 +82,19 @@ class Agent:
         """Tell the operator and the other agents of jobs that show a timeout but keep running."""
         now = time.time()
         wanted = {
-            (state.pod.group, state.first_timeout_at): state.pod.job_id
+            (state.pod.group, state.first_timeout_at): state
             for state in self.runs.states()
             if reporting.wants_alarm(state, now)
         }
         for group, timeout_at in wanted.keys() - self._alarms_raised:
+            state = wanted[group, timeout_at]
             alarm = JobAttempt(
                 name=group,
                 phase="alarm",
                 group=group,
-                job_id=wanted[group, timeout_at],
+                job_id=state.pod.job_id,
                 started_at=timeout_at or 0,
+                only_lost_a_peer=state.only_lost_a_peer,
             )
             self.api.try_call("POST", self.attempts_path, alarm.as_object())
         self._alarms_raised = set(wanted)
@@ -148,6 +150,7 @@ class Agent:
             self.runs.read_kernel_log()
         self.runs.gather()
         self._ask_timed_out_jobs_to_dump(attempts)
+        self.to_watch.note_timeouts(attempts)
         reporting.claim(self.runs.by_id, attempts)
         for attempt, runs in list(reporting.due(self.runs.by_id.values(), now)):
             reporting.set_aside(self.settings.node.state_dir, attempt, runs)
@@ -162,7 +165,6 @@ class Agent:
         for run in running:
             if run.state.pod.group in not_yet_asked:
                 run.ask_for_dumps()
-                run.want_stacks()
         self._groups_asked_to_dump = timed_out
 
     def _if_relevant(self, item: Json) -> JobAttempt | None:

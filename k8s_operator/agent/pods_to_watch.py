@@ -1,30 +1,32 @@
 """Tell triage/node/agent/watching which of this node's pods need a watcher process.
 
-A pod needs one once its ranks have a pulse, or once its job has timed out and stacks are wanted.
+A pod needs one once its ranks have a pulse, or once a timeout or a dump calls for stacks.
 One watcher serves all of a pod's containers, and a new one takes over when any of them restarts.
 """
 
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from k8s_operator import names
 from k8s_operator.agent import pod_processes
-from k8s_operator.agent.container_run import RunEvidence
 from k8s_operator.agent.pod_processes import RankUser
 from k8s_operator.agent.run_tracker import RunTracker
 from k8s_operator.agent.running_attempts import RunningAttempts
+from k8s_operator.job_attempt import JobAttempt
 from k8s_operator.pods import Pod
 from triage.model.snapshot import RunningAttempt
+from triage.node.agent.timeout_stacks.stack_files import EPISODE_S
 from triage.node.agent.watching.needs import has_pulses
 from triage.node.local_jobs import JobToWatch
 from triage.settings.schema import Settings
 from triage.util.sandbox import User
 
-STACKS_WANTED_S = 120  # A watcher that is only there to take stacks is kept this long.
+# A watcher that is there only for stacks stays until it has seen which ranks went on.
+STACKS_WANTED_S = EPISODE_S + 30
 USER_CHECKED_EVERY_S = 10
 
 
@@ -48,6 +50,19 @@ class PodsToWatch:
         # These two are by the ids of a pod's running containers.
         self._with_pulses: dict[str, Pod] = {}
         self._users: dict[str, _CheckedUser] = {}
+        self._timed_out: set[str] = set()  # The groups of the jobs that show a timeout now.
+
+    def note_timeouts(self, attempts: Iterable[JobAttempt]) -> None:
+        """Call for stacks in each pod of a job, once, when it shows a timeout on any node."""
+        alarms = (attempt for attempt in attempts if attempt.phase == "alarm")
+        timed_out = {alarm.group for alarm in alarms if not alarm.only_lost_a_peer}
+        for state in self._runs.states():
+            if state.first_timeout_at and not state.only_lost_a_peer and not state.closed:
+                timed_out.add(state.pod.group)
+        for run in self._runs.by_id.values():
+            if run.state.pod.group in timed_out - self._timed_out:
+                run.timeout_seen_at = time.time()
+        self._timed_out = timed_out
 
     def look_up_attempts(self) -> None:
         """This waits for the API server, so it runs in a thread of its own."""
@@ -70,9 +85,10 @@ class PodsToWatch:
 
     def _job_for(self, key: str, pod: Pod) -> JobToWatch | None:
         runs = [run for run in map(self._runs.by_id.get, _running_ids(pod)) if run]
-        timeout_seen_at = self._recent_timeout(runs)
+        timeout_seen_at = self._if_recent(run.timeout_seen_at for run in runs)
+        dump_seen_at = self._if_recent(run.dump_seen_at for run in runs)
         has_pulse = key in self._with_pulses
-        if not runs or not (has_pulse or timeout_seen_at):
+        if not runs or not (has_pulse or timeout_seen_at or dump_seen_at):
             return None
         attempt = self._attempts.of(pod) if has_pulse else _unnamed_attempt(pod)
         ranks = self._rank_user(key, pod)
@@ -90,14 +106,14 @@ class PodsToWatch:
             pulse_folder_is_out_of_reach=True,  # Only root may enter the kubelet's folders.
             stack_folder=_made_for(ranks.user, runs[0].stack_folder),
             timeout_seen_at=timeout_seen_at,
+            dump_seen_at=dump_seen_at,
         )
 
-    def _recent_timeout(self, runs: list[RunEvidence]) -> float | None:
-        """Return when the first of a pod's containers lately called for stacks."""
-        if not self._settings.stacks_at_timeout:
-            return None
-        wanted_at = (run.stacks_wanted_at for run in runs)
-        return min((at for at in wanted_at if time.time() - at < STACKS_WANTED_S), default=None)
+    def _if_recent(self, signs_at: Iterable[float]) -> float | None:
+        """Return the time of the last of these signs, if it still calls for stacks."""
+        last_at = max(signs_at, default=0)
+        is_recent = time.time() - last_at < STACKS_WANTED_S
+        return last_at if is_recent and self._settings.stacks_at_timeout else None
 
     def _rank_user(self, key: str, pod: Pod) -> RankUser | None:
         """Return the user of the pod's ranks. While it has none, the last one known stands."""

@@ -59,8 +59,9 @@ class JobToWatch(BaseModel, frozen=True):
     stack_folder_has_steps: bool = False
     # It names logs that other nodes write, as slurm_plugin/output_paths.py describes.
     log_script: Path | None = None
-    # A scheduler that follows the job's logs itself gives this. Each new value asks for stacks.
+    # A scheduler that follows the job's files itself gives these. Each new value asks for stacks.
     timeout_seen_at: float | None = None
+    dump_seen_at: float | None = None
 
 
 @runtime_checkable

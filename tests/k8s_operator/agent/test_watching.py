@@ -11,9 +11,10 @@ from k8s_operator.agent.pod_processes import RankUser, processes_of, rank_user
 from k8s_operator.agent.pods_to_watch import PodsToWatch
 from k8s_operator.agent.run_tracker import RunTracker
 from k8s_operator.agent.running_attempts import RunningAttempts
+from k8s_operator.job_attempt import JobAttempt
 from k8s_operator.kube.client import ApiError
 from k8s_operator.operator.attempts import advance
-from tests.k8s_operator.agent.test_agent import Node
+from tests.k8s_operator.agent.test_agent import TIMEOUT, Node
 from tests.k8s_operator.pods import NOW, pod, state
 from triage.model.facts.dump import Frame
 from triage.model.facts.stack import RankStack
@@ -23,6 +24,8 @@ from triage.util.sandbox import User
 UID = "0a1b2c3d-1111-2222-3333-444455556666"
 OTHER = "ffffffff-1111-2222-3333-444455556666"
 ALL_UIDS = "0 0 4294967295"
+LOST_PEER = "[rank0]: RuntimeError: Connection closed by peer [10.79.1.2]:1"
+THREADS = [(Frame("load_batch", "train.py", 44),)]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +94,7 @@ class Watching(Node):
     def __init__(self, root, monkeypatch, **settings):
         super().__init__(root, monkeypatch)
         self.settings = self.settings.model_copy(update={"watch_jobs": True} | settings)
-        self.pods, self.lookups, self.api_is_up = [], 0, True
+        self.pods, self.alarms, self.lookups, self.api_is_up = [], [], 0, True
         self.runs = RunTracker(self.settings)
         attempts = RunningAttempts(SimpleNamespace(items=self._listed), "", self._ended)
         self.to_watch = PodsToWatch(self.settings, lambda: self.pods[:1], self.runs, attempts)
@@ -106,6 +109,7 @@ class Watching(Node):
                 self.known[attempt.name] = attempt.model_copy(update={"notify": "ada"})
         self.runs.follow(pods[:1])
         self.runs.gather()
+        self.to_watch.note_timeouts(self.alarms)
         self.to_watch.jobs_to_watch()
         if self.api_is_up:
             self.to_watch.look_up_attempts()
@@ -197,26 +201,47 @@ def test_an_agent_that_sees_no_process_of_a_pod_starts_no_watcher(node, monkeypa
     assert node.jobs_at(10, [pod("a", state(0))]) == []
 
 
-def test_a_dump_calls_for_stacks_once_and_they_are_reported_with_their_pod(node):
+def write_stack(job, rank, at):
+    stack = RankStack(format_version=1, rank=rank, host="", why="timeout", at=NOW, threads=THREADS)
+    path = job.stack_folder / f"rank_{rank}.agent.stack"
+    path.write_text(stack.model_dump_json())
+    os.utime(path, (NOW + at, NOW + at))
+    return path
+
+
+def test_a_dump_calls_for_stacks_and_those_that_stand_are_reported_with_their_pod(node):
     pods = [pod("a", state(0))]
     node.dump("stuck-loader", at=9)
     [job] = node.jobs_at(10, pods)
-    assert (job.timeout_seen_at, job.pulse_folder, node.lookups) == (NOW + 10, None, 0)
-    threads = [(Frame("load_batch", "train.py", 44),)]
-    stack = RankStack(format_version=1, rank=0, host="", why="timeout", at=NOW, threads=threads)
-    written = job.stack_folder / "rank_0.agent.stack"
-    written.write_text(stack.model_dump_json())
-    os.utime(written, (NOW + 11, NOW + 11))
-    node.dump("stuck-loader", at=12)
-    assert [job.timeout_seen_at for job in node.jobs_at(20, pods)] == [NOW + 10]
+    assert (job.dump_seen_at, job.timeout_seen_at) == (NOW + 10, None)
+    assert (job.pulse_folder, node.lookups) == (None, 0)
+    write_stack(job, 0, at=11)
+    taken_back = write_stack(job, 1, at=11)
+    assert [job.dump_seen_at for job in node.jobs_at(20, pods)] == [NOW + 10]
     cleanup.clean_stack_folders(node.runs.stack_folders, node.runs.is_open)
-    assert written.exists() and node.jobs_at(200, pods) == []
+    taken_back.unlink()
+    assert node.jobs_at(200, pods) == []
 
     for seconds in (301, 303):
         runs = node.at(seconds, [pod("a", state(0, 300))])
     cleanup.clean_stack_folders(runs.stack_folders, runs.is_open)
     assert not job.stack_folder.exists()
     [report] = node.reports()
-    assert [(each.rank, each.pod, each.threads) for each in report.job.stacks] == [
-        (0, "a", threads)
-    ]
+    assert [(s.rank, s.pod, s.threads) for s in report.job.stacks] == [(0, "a", THREADS)]
+
+
+@pytest.mark.parametrize(("line", "seen_at"), [(TIMEOUT, [NOW + 10]), (LOST_PEER, [])])
+def test_a_timeout_line_calls_for_stacks_once_and_a_lost_peer_does_not(node, line, seen_at):
+    node.log(0, line)
+    for seconds in (10, 20):
+        jobs = node.jobs_at(seconds, [pod("a", state(0))])
+        assert [job.timeout_seen_at for job in jobs] == seen_at
+    assert [run.first_timeout_at for run in node.runs.states()] == [NOW + 10]
+
+
+@pytest.mark.parametrize(("only_lost_a_peer", "seen_at"), [(False, [NOW + 10]), (True, [])])
+def test_so_does_the_alarm_of_another_node(node, only_lost_a_peer, seen_at):
+    pods = [pod("a", state(0))]
+    names = {"name": "alarm", "group": pods[0].group, "job_id": "team/train"}
+    node.alarms = [JobAttempt(phase="alarm", only_lost_a_peer=only_lost_a_peer, **names)]
+    assert [job.timeout_seen_at for job in node.jobs_at(10, pods)] == seen_at

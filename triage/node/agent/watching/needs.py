@@ -23,13 +23,15 @@ class Needs:
         self._next_search_at = 0.0
 
     def worth_a_watcher(self, jobs: list[JobToWatch]) -> list[JobToWatch]:
-        """Return the jobs with pulses, with a timeout, or with ranks whose logs are to be read."""
+        """Return the jobs with pulses, a timeout or a dump, or ranks whose logs are to be read."""
         with_logs = [job for job in jobs if job.stack_folder and job.stack_folder_has_steps]
         with_ranks = self._with_ranks(with_logs)
         return [
             job
             for job in jobs
-            if job.id in with_ranks or job.timeout_seen_at or has_pulses(job.pulse_folder)
+            if job.id in with_ranks
+            or (job.timeout_seen_at or job.dump_seen_at)
+            or has_pulses(job.pulse_folder)
         ]
 
     def _with_ranks(self, jobs: list[JobToWatch]) -> set[str]:

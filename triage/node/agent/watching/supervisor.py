@@ -8,7 +8,7 @@ import time
 
 from triage.model.snapshot import Snapshot, SnapshotReport
 from triage.node.agent.watching.needs import Needs
-from triage.node.agent.watching.orders import Orders
+from triage.node.agent.watching.orders import DUMP_SEEN, TIMEOUT_SEEN, Orders
 from triage.node.agent.watching.sender import SnapshotSender
 from triage.node.agent.watching.watcher_process import WatcherProcess
 from triage.node.local_jobs import JobToWatch, WatchableJobs
@@ -48,7 +48,8 @@ class Supervisor:
         if job.pulse_folder and not self._settings.watch_jobs:
             job = job.model_copy(update={"pulse_folder": None})
         if not self._settings.stacks_at_timeout:
-            job = job.model_copy(update={"stack_folder": None, "timeout_seen_at": None})
+            for_stacks = ("stack_folder", "timeout_seen_at", "dump_seen_at")
+            job = job.model_copy(update=dict.fromkeys(for_stacks))
         return job
 
 
@@ -64,7 +65,7 @@ class _Watch:
         self._process: WatcherProcess | None = None
         self._start_at = 0.0
         self._restart_delay_s = FIRST_RESTART_DELAY_S
-        self._timeout_told: float | None = None
+        self._told: dict[bytes, float | None] = {}
 
     def keep_running(self, job: JobToWatch) -> list[WatcherProcess]:
         """Return the process that had to be stopped, if any."""
@@ -75,9 +76,10 @@ class _Watch:
         if self._process is None and now >= self._start_at:
             self._start_at = now
             self._process = WatcherProcess(self._orders, self._report)
-        if self._process and job.timeout_seen_at not in (None, self._timeout_told):
-            self._timeout_told = job.timeout_seen_at
-            self._process.tell_of_timeout()
+        for news, seen_at in ((TIMEOUT_SEEN, job.timeout_seen_at), (DUMP_SEEN, job.dump_seen_at)):
+            if self._process and seen_at not in (None, self._told.get(news)):
+                self._told[news] = seen_at
+                self._process.tell(news)
         return []
 
     def stop(self) -> list[WatcherProcess]:

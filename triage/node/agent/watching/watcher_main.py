@@ -15,7 +15,7 @@ from triage.model.watch_times import WatchTimes
 from triage.node.agent.timeout_stacks import signs
 from triage.node.agent.timeout_stacks.stack_files import Sign, StackFiles
 from triage.node.agent.watching import privileges
-from triage.node.agent.watching.orders import MAX_SNAPSHOT_BYTES, Orders
+from triage.node.agent.watching.orders import DUMP_SEEN, MAX_SNAPSHOT_BYTES, TIMEOUT_SEEN, Orders
 from triage.node.watch.watcher import Watcher
 from triage.node.watch.world import Place
 from triage.node.watch.yama import yama_scope
@@ -62,18 +62,19 @@ def _watch(orders: Orders) -> None:
         for snapshot in watcher.step() if watcher else []:
             sys.stdout.buffer.write(within_limit(snapshot) + b"\n")
             sys.stdout.buffer.flush()
-        has_timed_out = _listen_to(timeout_pipes, watcher.interval_s if watcher else _INTERVAL_S)
-        sign: Sign | None = "dump" if dumps and dumps.has_a_new_one() else None
+        news = _listen_to(timeout_pipes, watcher.interval_s if watcher else _INTERVAL_S)
+        has_dumped = (dumps and dumps.has_a_new_one()) or DUMP_SEEN in news
+        sign: Sign | None = "dump" if has_dumped else None
         if stack_files:
-            stack_files.step("timeout" if has_timed_out else sign)
+            stack_files.step("timeout" if TIMEOUT_SEEN in news else sign)
 
 
-def _listen_to(pipes: list[int], seconds: float) -> bool:
-    """Pause, and return whether a pipe told of a timeout. Exits if one's writer has gone."""
-    ready = select.select(pipes, [], [], seconds)[0]
-    if not all(os.read(pipe, 4096) for pipe in ready):
+def _listen_to(pipes: list[int], seconds: float) -> bytes:
+    """Pause, and return what the pipes told. Exits if one's writer has gone."""
+    news = [os.read(pipe, 4096) for pipe in select.select(pipes, [], [], seconds)[0]]
+    if not all(news):
         sys.exit(0)
-    return bool(ready)
+    return b"".join(news)
 
 
 def within_limit(snapshot: Snapshot) -> bytes:

@@ -45,7 +45,7 @@ class WatcherProcess:
         )
         assert self._process.stdin and self._process.stdout
         self._to_watcher = self._process.stdin
-        self._send(orders.model_dump_json().encode())
+        self.tell(orders.model_dump_json().encode() + b"\n")
         os.set_blocking(self._to_watcher.fileno(), False)
         self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
         self._reader.start()
@@ -53,9 +53,6 @@ class WatcherProcess:
     def has_ended(self) -> bool:
         """Whether it has died, or printed what is no snapshot. Either way, call `stop`."""
         return not self._reader.is_alive()
-
-    def tell_of_timeout(self) -> None:
-        self._send(b"")
 
     def stop(self) -> None:
         """Kill it, with its py-spy and its sandbox. Call this once, and then `is_reaped`."""
@@ -68,9 +65,9 @@ class WatcherProcess:
         """It is never waited for, since one that is stuck on a dead file server cannot die."""
         return self._process.poll() is not None
 
-    def _send(self, line: bytes) -> None:
+    def tell(self, data: bytes) -> None:
         with contextlib.suppress(OSError):  # It has died, or is stopped.
-            self._to_watcher.write(line + b"\n")
+            self._to_watcher.write(data)
             self._to_watcher.flush()
 
     def _read(self, output: IO[bytes]) -> None:
