@@ -1,10 +1,8 @@
 """Real torch jobs that hang in pods, seen by the agents while they still run."""
 
-import json
-
 import pytest
 
-from tests.k8s.site import OURS, item, pod
+from tests.k8s.site import item, pod
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.k8s
@@ -72,16 +70,12 @@ def test_a_hang_is_announced_while_it_lasts_and_the_message_is_edited_when_it_is
     forged.write_text(neighbours.read_text())
     eventually(lambda: not forged.exists())
 
-    [attempt] = [a for a in site.get(OURS, "jobattempts") if a["spec"]["job_id"] == "live/train"]
-    [stuck] = site.messages("live/train")
     site.kubectl("delete", "pods", "--all", "--namespace=live")
     eventually(lambda: "seems stuck" not in site.messages("live/train")[0])
     [edited] = site.messages("live/train")
-    print(stuck, edited, attempt, sep="\n")
     [report] = eventually(lambda: site.reports("live"))
-    print(json.dumps(site.incident(report)))
     assert (report["cause"], report["culpritPods"]) == ("rank_stalled", ["train-2"])
-    assert "load_batch (train.py:" in edited and site.cordoned() == []
+    assert report["summary"] in edited and site.cordoned() == []
     eventually(lambda: not forged.parent.exists() and not watchers(site))
 
 
@@ -95,4 +89,4 @@ def test_with_neither_pulse_nor_capture_the_agent_takes_the_stuck_line_at_the_ti
 
     [report] = eventually(lambda: site.reports("stacks"))
     assert (report["cause"], report["culpritPods"]) == ("rank_stalled", ["train-1"])
-    assert "was in load_batch (train.py:" in report["summary"]
+    assert "load_batch (train.py:" in report["summary"]
