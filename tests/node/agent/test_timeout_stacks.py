@@ -69,10 +69,12 @@ def test_the_agent_takes_stacks_as_the_user_even_while_a_log_blocks_its_reader(n
     eventually(lambda: time.time() - psutil.Process(younger_pid).create_time() > YOUNGEST_RANK_S)
 
     (step / "rank_2").touch()
-    node.jobs[1] = hinted.model_copy(update={"timeout_seen_at": time.time()})
+    node.jobs[1] = hinted.model_copy(update={"dump_seen_at": time.time()})
 
     assert node.until(lambda: saved(step)) == [(2, "running", "load_batch")]
-    assert node.until(lambda: saved(hinted.stack_folder)) == [(3, "timeout", "load_batch")]
+    assert node.until(lambda: saved(hinted.stack_folder)) == [(3, "running", "load_batch")]
+    node.jobs[1] = hinted.model_copy(update={"timeout_seen_at": time.time()})
+    node.until(lambda: saved(hinted.stack_folder) == [(3, "timeout", "load_batch")])
     assert (step / "rank_2.agent.stack").stat().st_uid == ALICE
     node.jobs = []
     node.until(lambda: all(map(has_ended, helpers)))
