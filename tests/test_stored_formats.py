@@ -35,7 +35,8 @@ FIELDS = {
     Posted: "channel ts private",
     RunPlacement: "pod node order runs_ranks",
     ContainerRun: "container restart started_at ended_at failed out_of_memory",
-    Pod: "uid namespace name node member runs deleting has_job_label notify owner behind_sshd",
+    Pod: "uid namespace name node member runs deleting has_job_label notify owner behind_sshd "
+    "refuses_watching",
     JobMember: "kind name uid order runs_ranks is_launcher",
 }
 
@@ -55,7 +56,7 @@ def test_an_agents_state_is_written_under_the_keys_that_it_was_read_from():
     written = state.model_dump_json(by_alias=True, exclude_unset=True)  # Without the newer fields.
     expected = json.loads(stored)
     expected["pod"][4].append(False)  # A tuple is written with its newer fields, at their defaults.
-    expected["pod"].append([])
+    expected["pod"] += [[], False]
     assert json.loads(written) == expected
 
 
