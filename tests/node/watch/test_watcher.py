@@ -138,3 +138,17 @@ def test_an_owner_can_only_lengthen_the_wait(fake_ranks, typed, wait_s, gaps):
     snapshot = next_snapshot(watcher_of(fake_ranks))
     assert (snapshot.wait_s, [gap.why for gap in snapshot.gaps]) == (wait_s, gaps)
     assert snapshot.ranks[0].quiet_s >= wait_s
+
+
+def test_a_wait_in_c_gets_a_frame_and_other_waits_do_not(fake_ranks):
+    work = "import types; work = types.SimpleNamespace(wait=time.sleep)\n"
+    scripts = [
+        work + "work.wait(999)",
+        "threading.Event().wait()",
+        "time.sleep(999)  # work.wait()",
+    ]
+    for rank, script in enumerate(scripts):
+        fake_ranks.start(script, RANK=str(rank))
+    snapshot = next_snapshot(watcher_of(fake_ranks), lambda s: len(quiet_ranks(s)) == 3)
+    innermost = [stack.threads[0][0].function for stack in snapshot.stacks]
+    assert innermost == ["Work.wait", "Condition.wait", "<module>"]

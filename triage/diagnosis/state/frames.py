@@ -17,6 +17,8 @@ _COMMUNICATION = re.compile(r"torch/(?:distributed/(?!elastic|checkpoint/)|nn/pa
 _GPU_OR_BACKWARD = re.compile(r"torch/(?:autograd|cuda)/")
 _DISPATCHER = re.compile(r"torch/(?:_ops\.py|_library/)")  # Functional collectives go through it.
 _COLLECTIVES = "torch/distributed/distributed_c10d.py"
+# The watcher adds this frame, which Python does not show, to a rank in `irecv(...).wait()`.
+WORK_WAIT = Frame("Work.wait", "torch/distributed/(C++)", 0)
 _POINT_TO_POINT = ("send", "recv", "isend", "irecv", "batch_isend_irecv", "_wait_batch_p2p")
 _FILE_LIBRARIES = re.compile(
     r"torch/(?:serialization|distributed/checkpoint/(?:filesystem|_fsspec))"
@@ -122,7 +124,9 @@ def operation_name(stack: Stack) -> str:
 
 
 def is_point_to_point(stack: Stack) -> bool:
-    return is_communicating(stack) and stack[0].function in _POINT_TO_POINT
+    if not is_communicating(stack):
+        return False
+    return stack[0].function in _POINT_TO_POINT or stack[0] == WORK_WAIT
 
 
 def waits_for_data_loader(stack: Stack) -> bool:

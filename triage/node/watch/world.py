@@ -19,6 +19,7 @@ from triage.node.watch.pulse_files import Pulse
 from triage.node.watch.py_spy import Stacks
 from triage.node.watch.sampling import stacks_of_children
 from triage.node.watch.tracked_rank import TrackedRank
+from triage.node.watch.work_wait import add_missing_frames
 from triage.util.text import printable
 
 # All nodes of a job go quiet at once, so a larger job's snapshots are further apart.
@@ -85,6 +86,9 @@ class World:
         can_answer = [r for r in quiet if r.process == "running" and not watched[r].holds_gil]
         dumps = take_dumps({rank.pulse.rank: rank.files for rank in can_answer}, gaps)
         stacks = self._stacks(quiet, watched, gaps)
+        pids = {r.pulse.rank: r.pid for r in quiet if not is_working(watched[r])}
+        unexplained = pids.keys() & {dump.rank for dump in dumps if _may_hide_a_wait(dump)}
+        add_missing_frames({pids[s.rank]: s for s in stacks if s.rank in unexplained})
         facts: list[RankDump | RankStack] = [*dumps, *stacks]
         for fact in facts:
             fact.host, fact.pod = self._place
@@ -131,6 +135,10 @@ class World:
             )
             stacks.append(stack)
         return stacks
+
+
+def _may_hide_a_wait(dump: RankDump) -> bool:
+    return not dump.on_gpu and dump.entries.first_unfinished is None
 
 
 def _gist(rank: TrackedRank, seen: WatchedRank) -> object:
