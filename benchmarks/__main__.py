@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import agent, analyze, busy, cluster
+from benchmarks import agent, analyze, busy, cluster, quiet_fleet
 from benchmarks.live import alarms, overhead
 
 PARTS = [
@@ -16,6 +16,7 @@ PARTS = [
     agent.idle_agent,
     agent.fault_to_drain,
     cluster.service,
+    quiet_fleet.quiet_fleet,
     busy.healthy_jobs,
     analyze.log,
     analyze.many_ranks_log,

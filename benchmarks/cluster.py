@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import zstandard
+from pydantic import BaseModel
 
 from benchmarks import fleet
 from benchmarks.measure import Row, floor, memory_row, run, time_row, typical
@@ -92,7 +93,7 @@ def service(root: Path) -> Iterator[Row]:
         start = time.perf_counter()
         news = AttemptEnded(attempt=attempt, name="large", nodes=nodes)
         Client(settings, "controller").post("/attempts", news, bool)
-        asyncio.run(_send_all(settings.service.port, requests))
+        asyncio.run(send_all(settings.service.port, requests))
         [found] = eventually(lambda: incidents(settings), 120)
         seconds = time.perf_counter() - start
         megabytes = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 977
@@ -104,8 +105,8 @@ def service(root: Path) -> Iterator[Row]:
 
 
 @cache
-def _digest(part: int) -> RankDump:
-    return digest(fleet.dump(part, WORLD), "")
+def _digest(part: int, world: int) -> RankDump:
+    return digest(fleet.dump(part, world), "")
 
 
 _folded = cache(fold_ranks)
@@ -120,32 +121,42 @@ def _log() -> list[LogLine]:
     return log.lines
 
 
-def _request(credentials: Credentials, attempt: Attempt, index: int) -> bytes:
-    dumps, node = [], fleet.host_of(index * fleet.TP)
+def dumps_of_node(index: int, world: int = WORLD) -> list[RankDump]:
+    """The digests of one node's dumps, in the large job whose rank fleet.CULPRIT has stalled."""
+    dumps = []
     for rank in range(index * fleet.TP, (index + 1) * fleet.TP):
-        own, like = fleet.groups_of(rank, WORLD), _digest(fleet.part_of(rank))
+        own, like = fleet.groups_of(rank, world), _digest(fleet.part_of(rank), world)
         groups = [
             g._replace(name=own[g.desc][0], members=_folded(own[g.desc][1])) for g in like.groups
         ]
         dumps.append(
             like.model_copy(update={"rank": rank, "source": f"rank_{rank}", "groups": groups})
         )
+    return dumps
+
+
+def _request(credentials: Credentials, attempt: Attempt, index: int) -> bytes:
+    dumps, node = dumps_of_node(index), fleet.host_of(index * fleet.TP)
     report = NodeReport(
         node=node,
         attempt=attempt,
         job=JobFacts(dumps=dumps, lines=[] if index else _log()),
         host=HostFacts(),
     )
+    return node_request(credentials, node, "/v1/reports", report)
+
+
+def node_request(credentials: Credentials, node: str, path: str, report: BaseModel) -> bytes:
     body = zstandard.compress(report.model_dump_json(exclude_none=True).encode())
     head = (
-        "POST /v1/reports HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
         f"Authorization: Bearer {credentials.issue(Caller('node', 'default', node))}\r\n"
         f"Content-Length: {len(body)}\r\n\r\n"
     )
     return head.encode() + body
 
 
-async def _send_all(port: int, requests: list[bytes]) -> None:
+async def send_all(port: int, requests: list[bytes]) -> None:
     async def send(request: bytes) -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         writer.write(request)

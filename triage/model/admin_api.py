@@ -142,6 +142,7 @@ class IncidentSummary(AboutAJob):
     summary: str
     blamed_hosts: list[str]
     cluster_event: bool
+    stall_id: int | None = None  # The alarm that stood when the job ended.
 
 
 class Incident(IncidentSummary):

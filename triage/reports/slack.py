@@ -42,7 +42,7 @@ _STALL_TITLES: dict[StallState, str] = {
 _STALL_OUTCOMES: dict[StallState, str] = {
     "unheard": "Its nodes have stopped sending snapshots. It may have ended, or may still hang.",
     "gone": "They were ended or restarted without having moved again.",
-    "resumed": "It was only a pause. This job will raise no more alarms at that place.",
+    "resumed": "It was only a pause. Another like it in this job raises no alarm.",
 }
 _IF_IT_IS_MEANT = (
     "If this pause is meant, set NCCL_TRIAGE_WAIT_S=300 in the job's environment for a longer "
@@ -77,6 +77,8 @@ def owner_message(
 ) -> Message:
     """Tell an owner about an incident. `repeats` counts later failures of its crash loop."""
     lines = [f"{_job_name(incident)}: {verdict.summary}"]
+    if incident.stall_id is not None:
+        lines.append("The job was seen stuck while it ran, and has now ended.")
     if verdict.candidate_ranks:
         lines.append(f"Candidates: {name_ranks(verdict.candidate_ranks)}.")
     if incident.cluster_event:

@@ -1,23 +1,158 @@
-"""A running job that seems stuck, and then resumes, stalls again or ends."""
+"""A running job that seems stuck, and then resumes or stalls again."""
 
-from tests.service.live.conftest import hanging, stall, titles
+import re
+
+from tests.service.live.conftest import NODES, WORKING, hanging, stall, titles
+from triage.model.facts.gap import Gap
+from triage.service.context import Context
+from triage.service.live import judging
+
+STUCK, RESUMED = "Job 7 seems stuck", "Job 7 has resumed"
+
+
+def report_path(message):
+    return re.search(r"(/report/[^|]+)\|", str(message["blocks"]))[1]
 
 
 def test_the_owner_hears_of_the_rank_and_the_line_while_the_job_hangs(site, start):
-    start(name="train").hang()
+    job = start(name="train")
+    job.hang()
+    job.hang()  # The nodes go on sending, and that is no news.
     [message] = site.slack.messages
-    assert titles(site) == ["Job 7 seems stuck"]
+    assert (titles(site), site.slack.edits) == ([STUCK], 0)
+    assert "Job 7 (train) of researcher: Rank 2 on n3" in message["text"]
+    for words in ("train.py:41", "NCCL_TRIAGE_WAIT_S=300", "NCCL_TRIAGE_WATCH=0"):
+        assert words in message["text"]
+    path = report_path(message)
+    assert "train.py:41" in site.request("GET", path).text
+    assert site.request("GET", path[:-4]).status_code == 404
+    assert site.request("GET", path.replace("/stall", "")).status_code == 404
+
     [listed] = hanging(site)
+    assert (listed.job_id, listed.user, listed.cause) == ("7", "researcher", "rank_stalled")
     assert (listed.culprit_ranks, listed.call_site) == ([2], "train.py:41")
-    assert stall(site).verdict.state == "hanging"
+    assert abs(listed.since.timestamp() - job.moved_at) < 10
+    assert (stall(site).verdict.state, stall(site).message_status) == ("hanging", "sent")
+    assert "nccl_triage_hanging_jobs 1.0" in site.request("GET", "/metrics").text
+    assert site.incidents() == []
 
 
-def test_each_stall_has_one_message(site, start):
+def test_nothing_is_said_while_the_awaited_rank_works_or_has_not_been_seen(site, start):
+    job = start()
+    job.hang(["n1", "n2", "n4"])
+    job.hang(["n3"], effort=WORKING)
+    assert (site.slack.messages, hanging(site)) == ([], [])
+    job.hang(["n3"])
+    assert titles(site) == [STUCK]
+
+
+def test_a_pause_is_edited_stays_quiet_and_does_not_hide_a_second_stall(site, start):
     job = start()
     job.hang()
     job.resume()
-    assert titles(site) == ["Job 7 has resumed"]
+    assert (titles(site), hanging(site), stall(site).verdict.state) == ([RESUMED], [], "resumed")
+    assert "train.py:41" in site.slack.messages[0]["text"]
+    assert "nccl_triage_hanging_jobs 0.0" in site.request("GET", "/metrics").text
+
+    job.hang()
+    assert titles(site) == [RESUMED]
+
+    job.resume()
+    job.hang(culprit=1, line=50)
+    assert titles(site) == [RESUMED, STUCK]
+    assert "thread_ts" not in site.slack.messages[1]
+    assert [(s.culprit_ranks, s.call_site) for s in hanging(site)] == [([1], "train.py:50")]
+
+
+def test_a_job_that_stalls_again_before_any_node_says_that_it_moved_has_two_stalls(site, start):
+    job = start()
+    job.hang()
+    job.moved_at = site.clock.now() + 5
+    job.wait(35)
     job.hang(line=50)
-    assert titles(site) == ["Job 7 has resumed", "Job 7 seems stuck"]
-    job.end()
-    assert len(site.incidents()) == 1 and len(site.slack.messages) == 2
+    assert titles(site) == [RESUMED, STUCK]
+
+
+def test_late_repeated_and_reordered_snapshots_change_nothing(site, start):
+    job = start()
+    of_the_pause = [job.quiet(node) for node in NODES]
+    job.resume()
+    job.send(*of_the_pause)
+    job.settle()
+    assert site.slack.messages == []
+
+    from_before = [job.moving(node) for node in NODES]
+    job.wait(30)
+    job.hang()
+    job.send(*from_before, *of_the_pause)
+    job.settle()
+    assert (titles(site), site.slack.edits, len(hanging(site))) == ([STUCK], 0, 1)
+
+
+def test_an_old_snapshot_is_not_judged_whatever_its_nodes_clock_says(site, start):
+    job = start()
+    from_the_future = job.quiet("n3")
+    from_the_future.snapshot.taken_at += 7200
+    job.send(from_the_future)
+    job.wait(60)
+    job.hang(["n1", "n2", "n4"])
+    assert site.slack.messages == []
+
+
+def test_a_node_that_stops_sending_is_a_gap_and_a_job_that_does_is_no_longer_listed(site, start):
+    job = start()
+    job.hang()
+    job.wait(40)
+    job.hang(NODES[:3])
+    job.wait(20)
+    job.hang(NODES[:3])
+    assert stall(site).verdict.gaps[0] == Gap(what="n4", why="stopped sending snapshots")
+    assert len(hanging(site)) == 1
+
+    job.wait(60)
+    job.settle()
+    assert titles(site) == ["Job 7 seemed stuck, and is no longer heard from"]
+    assert hanging(site) == []
+
+    job.hang()
+    assert (titles(site), len(hanging(site))) == ([STUCK], 1)
+    assert not any("stopped sending" in gap.why for gap in stall(site).verdict.gaps)
+
+
+def test_the_next_world_of_an_attempt_starts_afresh_even_under_the_same_name(site, start):
+    job = start()
+    job.hang()
+    job.lose_ranks()
+    was_stuck = "Job 7 was stuck, and those ranks have ended"
+    assert (titles(site), hanging(site), stall(site).verdict.state) == ([was_stuck], [], "ended")
+    job.moved_at = site.clock.now()
+    job.wait(30)
+    job.hang()
+    assert titles(site) == [was_stuck, STUCK]
+
+
+def test_two_worlds_of_one_job_are_judged_apart(site, start):
+    job = start()
+    job.hang()
+    job.world = "4/29501/0"
+    job.hang(culprit=1, line=50)
+    job.resume()
+    assert titles(site) == [STUCK, RESUMED]
+    assert [listed.culprit_ranks for listed in hanging(site)] == [[2]]
+
+
+def test_another_replica_goes_on_where_one_stopped(site, start):
+    job = start()
+    job.hang()
+    job.wait(600)  # No node could send for this long.
+    successor = Context(site.context.settings, site.clock)
+    judging.judge_due(successor)
+    assert len(hanging(site)) == 1
+
+    job.send(*map(job.moving, NODES))
+    judging.judge_due(successor, is_leader=lambda: False)
+    assert len(hanging(site)) == 1
+    judging.judge_due(successor)
+    successor.database.engine.dispose()
+    site.settle()
+    assert titles(site) == [RESUMED]

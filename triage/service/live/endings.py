@@ -60,9 +60,9 @@ class LastAlarm:
             return None
         worlds = select(WorldRow).filter_by(running_id=stall.running_id, name=stall.world)
         world = session.scalar(worlds)
-        if world is None or stall.state not in stalls.MAY_STAND:
+        if world is None or world.due_at is None or stall.state not in stalls.MAY_STAND:
             return cls(stall, [])
-        return cls(stall, [s for s in stored_snapshots.of_world(session, world.id) if s.body])
+        return cls(stall, stored_snapshots.of_world(session, world.id))
 
     def live_verdict(self, evidence: Evidence, post_mortem: Verdict | None) -> Verdict | None:
         """Return the verdict on the stall, or None if the job went on after it."""
@@ -70,7 +70,7 @@ class LastAlarm:
         if stall.incident_id is not None:
             return views.verdict_of(stall)
         shows_a_hang = post_mortem is not None and post_mortem.cause != "none"
-        if stall.state == "resumed" or (_has_completed(evidence) and not shows_a_hang):
+        if _has_completed(evidence) and not shows_a_hang:
             return None
         snapshots = [stored.parse() for stored in self._unjudged]
         if snapshots and has_resumed(Hang.model_validate_json(stall.hang), snapshots):
@@ -84,8 +84,8 @@ class LastAlarm:
         stall = session.get_one(StallRow, self._stall.id)
         session.execute(delete(WorldRow).filter_by(running_id=stall.running_id))
         if resumed:
-            if stall.state != "resumed":
-                stalls.close(context, session, stall, "resumed")
+            attempt.stall_id = None
+            stalls.close(context, session, stall, "resumed")
         elif stall.incident_id is None:
             stall.incident_id = attempt.id
             stalls.close(context, session, stall, "gone")

@@ -5,20 +5,23 @@ seconds for a large job. pacing.py says when a world gets its turn.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from typing import Literal
 
 from sqlalchemy import select, update
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from triage.diagnosis.live.judge import Hang, has_resumed, judge
-from triage.model.snapshot import Snapshot
+from triage.model.snapshot import Snapshot, WatchedRank
 from triage.readers.common_bugs.catalogue import common_bugs
 from triage.service.context import Context
 from triage.service.live import pacing, stalls, stored_snapshots
 from triage.service.live.stored_snapshots import StoredSnapshot
 from triage.service.store.tables import RunningRow, SnapshotRow, StallRow, WorldRow
+
+_Snapshots = dict[StoredSnapshot, Snapshot]
 
 log = logging.getLogger(__name__)
 
@@ -27,21 +30,25 @@ log = logging.getLogger(__name__)
 class _Look:
     """One look at a world: what was read of it, and then what was found."""
 
+    at: float
     world: WorldRow
     known_pauses: list[str]
     stall: StallRow | None  # The one that may still stand.
-    fresh: list[StoredSnapshot]
-    silent_nodes: list[str]  # Those whose ranks were quiet, and that have stopped reporting.
+    stored: list[StoredSnapshot]
 
-    has_resumed: bool = False
-    ranks_are_gone: bool = False
-    hang: Hang | None = None
-    # The numbers of the snapshots that show a pause which is now over.
-    outdated: list[int] = field(default_factory=list)
+    outcome: Literal["resumed", "gone"] | None = None  # How that stall is over, if it is.
+    outdated: list[int] = field(default_factory=list)  # The snapshots of a pause that is over.
+    hang: Hang | None = None  # A new stall, or a better account of the one that stands.
+    shown_until: float = 0  # When the last of the snapshots that show it will be out of date.
 
     @property
     def rank_count(self) -> int:
-        return sum(stored.rank_count for stored in self.fresh)
+        return sum(each.rank_count for each in self.stored if each.fresh_until > self.at)
+
+    @property
+    def silent_nodes(self) -> list[str]:
+        """The nodes whose ranks were quiet, and that have stopped sending snapshots."""
+        return sorted({s.node for s in self.stored if s.is_quiet and s.fresh_until <= self.at})
 
 
 def judge_due(context: Context, is_leader: Callable[[], bool] = lambda: True) -> None:
@@ -75,8 +82,9 @@ def _look_at(context: Context, world_id: int) -> None:
         if world is None or world.judged_at != look.world.judged_at:
             return  # Its job has ended meanwhile, or another replica has become the leader.
         running = session.get_one(RunningRow, world.running_id)
-        if not running.has_ended:
-            _record(context, session, running, look)
+        if running.has_ended:
+            return
+        _record(context, session, running, look)
         if world.revision == look.world.revision:  # If more came meanwhile, it stays due.
             world.due_at = None
         pacing.note_look(session, world, cost_s, context.clock.now())
@@ -86,78 +94,85 @@ def _read(session: Session, world_id: int, now: float) -> _Look | None:
     world = session.get(WorldRow, world_id)
     if world is None:
         return None
-    stored = stored_snapshots.of_world(session, world_id)
     open_stall = select(StallRow).where(
         StallRow.running_id == world.running_id,
         StallRow.world == world.name,
         StallRow.state.in_(stalls.MAY_STAND),
     )
     return _Look(
+        at=now,
         world=world,
         known_pauses=session.get_one(RunningRow, world.running_id).known_pauses,
         stall=session.scalar(open_stall.options(stalls.WITH_HANG)),
-        fresh=[s for s in stored if s.fresh_until > now],
-        silent_nodes=sorted({s.node for s in stored if s.is_quiet and s.fresh_until <= now}),
+        stored=stored_snapshots.of_world(session, world_id),
     )
 
 
 def _examine(look: _Look) -> None:
     """Find out whether the world's stall is over, and whether it has a new one."""
-    if look.stall is None and not any(stored.is_quiet for stored in look.fresh):
+    fresh = [stored for stored in look.stored if stored.fresh_until > look.at]
+    if look.stall is None:
+        if any(stored.is_quiet for stored in fresh):
+            _judge(look, {stored: stored.parse() for stored in fresh})
         return
-    snapshots = [stored.parse() for stored in look.fresh]
-    if look.stall and snapshots:
-        hang = Hang.model_validate_json(look.stall.hang)
-        if has_resumed(hang, snapshots):
-            look.has_resumed = True
-            look.known_pauses = [*look.known_pauses, hang.place]
-            snapshots = _since_resuming(look, hang, snapshots)
-        elif all(rank.process == "gone" for snapshot in snapshots for rank in snapshot.ranks):
-            look.ranks_are_gone = True
-            return
-        elif look.rank_count <= look.stall.rank_count:
-            return  # The verdict is made again only if more ranks have been seen since.
-    if any(snapshot.is_quiet for snapshot in snapshots):
-        look.hang = judge(snapshots, common_bugs(), look.known_pauses)
+    # A node says only once that its ranks move again, so that snapshot counts however old it is.
+    snapshots = {stored: stored.parse() for stored in look.stored}
+    current = {stored: snapshots[stored] for stored in fresh}
+    hang = Hang.model_validate_json(look.stall.hang)
+    if has_resumed(hang, list(snapshots.values())):
+        look.outcome = "resumed"
+        look.known_pauses = [*look.known_pauses, hang.place]
+        # What one node saw in the pause must not be mixed with what others see in the next stall.
+        outdated = {stored for stored, snapshot in current.items() if _shows(snapshot, hang)}
+        look.outdated = [stored.number for stored in outdated]
+        _judge(look, {stored: current[stored] for stored in fresh if stored not in outdated})
+    elif _are_gone(hang, current.values()):
+        look.outcome = "gone"
+    else:
+        look.shown_until = _shown_until(hang, current)
+        if look.rank_count > look.stall.rank_count:  # Only more ranks can improve the verdict.
+            _judge(look, current)
 
 
-def _since_resuming(look: _Look, hang: Hang, snapshots: list[Snapshot]) -> list[Snapshot]:
-    """Leave out the nodes that have yet to say that the pause is over.
+def _judge(look: _Look, snapshots: _Snapshots) -> None:
+    if any(stored.is_quiet for stored in snapshots):
+        look.hang = judge(list(snapshots.values()), common_bugs(), look.known_pauses)
+    if look.hang:
+        look.shown_until = _shown_until(look.hang, snapshots)
 
-    What they saw in the pause must not be mixed with what others see in the next stall.
-    """
-    current = []
-    for stored, snapshot in zip(look.fresh, snapshots, strict=True):
-        quiet = (rank for rank in snapshot.ranks if rank.effort and rank.rank in hang.seen_at)
-        if any(snapshot.taken_at - rank.quiet_s < hang.seen_at[rank.rank] for rank in quiet):
-            look.outdated.append(stored.number)
-        else:
-            current.append(snapshot)
-    return current
+
+def _ranks_in(snapshot: Snapshot, hang: Hang) -> list[WatchedRank]:
+    """Return those of a snapshot's ranks that took part in the hang, and that are still alive."""
+    if hang.watcher and hang.watcher != (snapshot.node, snapshot.pod):
+        return []
+    return [r for r in snapshot.ranks if r.rank in hang.seen_at and r.process != "gone"]
+
+
+def _shows(snapshot: Snapshot, hang: Hang) -> bool:
+    """Return whether some rank of the snapshot has been quiet ever since the alarm."""
+    quiet = (rank for rank in _ranks_in(snapshot, hang) if rank.effort)
+    return any(snapshot.taken_at - rank.quiet_s < hang.seen_at[rank.rank] for rank in quiet)
+
+
+def _shown_until(hang: Hang, snapshots: _Snapshots) -> float:
+    showing = (stored for stored, snapshot in snapshots.items() if _shows(snapshot, hang))
+    return max((stored.fresh_until for stored in showing), default=0)
+
+
+def _are_gone(hang: Hang, snapshots: Collection[Snapshot]) -> bool:
+    return bool(snapshots) and not any(_ranks_in(snapshot, hang) for snapshot in snapshots)
 
 
 def _record(context: Context, session: Session, running: RunningRow, look: _Look) -> None:
     stall = session.get_one(StallRow, look.stall.id) if look.stall else None
-    if stall and look.has_resumed:
-        stalls.close(context, session, stall, "resumed")
+    if stall and look.outcome:
+        stalls.close(context, session, stall, look.outcome)
         running.known_pauses = look.known_pauses
-        _forget(session, look.world.id, look.outdated)
+        stored_snapshots.forget(session, look.world.id, look.outdated)
         stall = None
-    elif stall and look.ranks_are_gone:
-        stalls.close(context, session, stall, "gone")
-        return
-    if look.hang:
-        stall = stall or stalls.new(context, session, look.world, look.hang)
+    if stall and look.hang:
         stalls.set_hang(stall, look.hang, look.rank_count)
-    quiet_until = [stored.fresh_until for stored in look.fresh if stored.is_quiet]
-    if stall and quiet_until:
-        stalls.keep_standing(context, session, stall, max(quiet_until), look.silent_nodes)
-
-
-def _forget(session: Session, world_id: int, numbers: list[int]) -> None:
-    """Empty these snapshots. Their rows stay, so that a repeat of one is still known as such."""
-    emptied = update(SnapshotRow).values(fresh_until=0, is_quiet=False, body=b"")
-    at_a_time = 10_000  # A statement takes only so many values.
-    for start in range(0, len(numbers), at_a_time):
-        is_outdated = SnapshotRow.number.in_(numbers[start : start + at_a_time])
-        session.execute(emptied.where(SnapshotRow.world_id == world_id, is_outdated))
+    elif look.hang:
+        stall = stalls.new(context, session, look.world, look.hang, look.rank_count)
+    if stall and (look.hang or look.shown_until):
+        stalls.keep_standing(context, session, stall, look.shown_until, look.silent_nodes)

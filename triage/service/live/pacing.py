@@ -7,7 +7,7 @@ So a world rests after a look, which leaves most of the service's time for fault
 from sqlalchemy import case, func, select, update
 from sqlalchemy.orm import Session
 
-from triage.service.store.tables import SnapshotRow, WorldRow
+from triage.service.store.tables import RunningRow, SnapshotRow, WorldRow
 
 # A job's nodes go quiet, or move again, a moment apart. The look waits for the last of them.
 SETTLES_S = 3
@@ -18,7 +18,8 @@ _RETRY_S = 60
 
 def worlds_to_judge(session: Session, now: float) -> list[int]:
     """Return the ids of the worlds whose turn it is, the smallest and so the quickest first."""
-    due = select(WorldRow).where(WorldRow.due_at.is_not(None), WorldRow.rests_until <= now)
+    running = select(WorldRow).join(RunningRow).where(~RunningRow.has_ended)
+    due = running.where(WorldRow.due_at.is_not(None), WorldRow.rests_until <= now)
     worlds = session.scalars(due.order_by(WorldRow.size, WorldRow.id)).all()
     return [world.id for world in worlds if _has_settled(session, world, now)]
 

@@ -28,8 +28,10 @@ WITH_HANG = undefer(StallRow.hang)
 log = logging.getLogger(__name__)
 
 
-def new(context: Context, session: Session, world: WorldRow, hang: Hang) -> StallRow:
-    """Return a new stall. `set_hang` and `keep_standing` complete it."""
+def new(
+    context: Context, session: Session, world: WorldRow, hang: Hang, rank_count: int
+) -> StallRow:
+    """Store a new stall. Its owner is told once it is passed to `keep_standing`."""
     now = context.clock.now()
     running = session.get_one(RunningRow, world.running_id)
     stall = StallRow(
@@ -42,7 +44,7 @@ def new(context: Context, session: Session, world: WorldRow, hang: Hang) -> Stal
         expires_at=now,
         messages_left=messages.allowance(session, running, now),
     )
-    set_hang(stall, hang, rank_count=0)
+    set_hang(stall, hang, rank_count)
     session.add(stall)
     session.flush()
     fields = {"stall": stall.id, "job": running.job_id, "cause": stall.cause}

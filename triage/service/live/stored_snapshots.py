@@ -3,13 +3,16 @@
 from typing import NamedTuple
 
 import zstandard
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from triage.model.facts.dump import RankDump
 from triage.model.facts.stack import RankStack
 from triage.model.snapshot import Snapshot, SnapshotReport
 from triage.service.store.tables import SnapshotRow
+
+_FORGOTTEN = 0  # As `fresh_until`, it marks a snapshot that has been emptied.
+_AT_A_TIME = 10_000  # A statement takes only so many values.
 
 
 class StoredSnapshot(NamedTuple):
@@ -32,5 +35,14 @@ class StoredSnapshot(NamedTuple):
 def of_world(session: Session, world_id: int) -> list[StoredSnapshot]:
     """Return the latest snapshot of each of the world's watchers, however old it is."""
     columns = select(*(getattr(SnapshotRow, name) for name in StoredSnapshot._fields))
-    rows = columns.filter_by(world_id=world_id).order_by(SnapshotRow.node, SnapshotRow.pod)
-    return [StoredSnapshot(*row) for row in session.execute(rows)]
+    rows = columns.filter_by(world_id=world_id).where(SnapshotRow.fresh_until > _FORGOTTEN)
+    in_order = rows.order_by(SnapshotRow.node, SnapshotRow.pod)
+    return [StoredSnapshot(*row) for row in session.execute(in_order)]
+
+
+def forget(session: Session, world_id: int, numbers: list[int]) -> None:
+    """Empty these snapshots. Their rows stay, so that a repeat of one is still known as such."""
+    emptied = update(SnapshotRow).values(fresh_until=_FORGOTTEN, body=b"")
+    for start in range(0, len(numbers), _AT_A_TIME):
+        is_listed = SnapshotRow.number.in_(numbers[start : start + _AT_A_TIME])
+        session.execute(emptied.where(SnapshotRow.world_id == world_id, is_listed))
