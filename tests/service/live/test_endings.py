@@ -4,12 +4,15 @@ import pytest
 
 from tests.service.live.conftest import NODES, dumps_when_stalled, hanging, stall, titles
 from tests.service.live.test_stalls import RESUMED, STUCK, report_path
+from tests.simulator import Fault, Layout, SimulatedJob
 from triage.model.facts.log import LogLine
 from triage.model.node_report import JobFacts
 
 
-def with_dumps(node):
-    return JobFacts(dumps=[dumps_when_stalled(2)[NODES.index(node)]], had_dump_folder=True)
+def timed_out(node):
+    lines = SimulatedJob(Layout(dp=4), Fault("stall", 2)).evidence(log=True).lines
+    dump = dumps_when_stalled(2)[NODES.index(node)]
+    return JobFacts(dumps=[dump], lines=lines if node == "n1" else [], had_dump_folder=True)
 
 
 def test_a_job_that_is_cancelled_in_a_stall_is_an_incident_with_the_same_message(site, start):
@@ -35,11 +38,11 @@ def test_ranks_that_time_out_and_leave_dumps_before_the_job_ends_make_one_messag
     job.hang()
     job.lose_ranks()
     job.wait(60)
-    job.end("completed", facts=with_dumps)  # Its script hides the failure.
+    job.end("completed", facts=timed_out)  # Its script hides the failure.
     [incident] = site.incidents()
     assert (incident.verdict.culprit_ranks, len(site.slack.messages)) == ([2], 1)
     assert "train.py:41" in site.slack.messages[0]["text"]
-    assert [sign.kind for sign in site.history("n3").signs] == ["stall"]  # By the dumps alone.
+    assert [sign.kind for sign in site.history("n3").signs] == ["stall"]  # By what it left.
 
 
 def test_a_job_that_went_on_is_no_incident_however_that_becomes_known(site, start):
@@ -59,7 +62,7 @@ def test_a_job_that_went_on_is_no_incident_however_that_becomes_known(site, star
 def test_a_job_that_exits_with_0_when_it_is_cancelled_has_not_resumed(site, start):
     job = start()
     job.hang()
-    line = LogLine(kind="cancelled", text="*** JOB 7 ON n1 CANCELLED ***", source="job.log:9")
+    line = LogLine(kind="cancelled", text="*** JOB 7 ON n1 CANCELLED ***", file="job.log")
     job.end("completed", facts=lambda _: JobFacts(lines=[line]))
     assert [incident.verdict.culprit_ranks for incident in site.incidents()] == [[2]]
 
