@@ -40,11 +40,8 @@ class WatchedRank(BaseModel, frozen=True):
     holds_gil: bool = False  # One thread has kept the GIL, so the rank could write no dump.
 
 
-class Snapshot(BaseModel):
-    """One watcher's ranks of one world. It replaces that watcher's earlier snapshots of the world.
-
-    A watcher sends snapshots while some rank is quiet, and one more when none is any longer.
-    """
+class SnapshotOutline(BaseModel):
+    """A snapshot without its bulk. The service reads no more than this to file one."""
 
     format_version: Literal[1] = 1
     node: Name
@@ -57,14 +54,22 @@ class Snapshot(BaseModel):
     wait_s: Amount  # The site's wait, or the longer one that the job's owner chose.
     next_in_s: Amount  # While a rank stays quiet, the next snapshot follows within this time.
     ranks: Annotated[list[WatchedRank], Field(max_length=MAX_WATCHED_RANKS)]
-    # These are of the quiet ranks alone.
-    dumps: Annotated[list[RankDump], Field(max_length=MAX_WATCHED_RANKS)] = []
-    stacks: Annotated[list[RankStack], Field(max_length=MAX_WATCHED_RANKS)] = []
     gaps: Annotated[list[Gap], Field(max_length=4 * MAX_WATCHED_RANKS)] = []
 
     @property
     def is_quiet(self) -> bool:
         return any(rank.effort or rank.process == "gone" for rank in self.ranks)
+
+
+class Snapshot(SnapshotOutline):
+    """One watcher's ranks of one world. It replaces that watcher's earlier snapshots of the world.
+
+    A watcher sends snapshots while some rank is quiet, and one more when none is any longer.
+    """
+
+    # These are of the quiet ranks alone.
+    dumps: Annotated[list[RankDump], Field(max_length=MAX_WATCHED_RANKS)] = []
+    stacks: Annotated[list[RankStack], Field(max_length=MAX_WATCHED_RANKS)] = []
 
 
 class RunningAttempt(BaseModel):
@@ -87,3 +92,11 @@ class SnapshotReport(BaseModel):
     format_version: Literal[1] = 1
     attempt: RunningAttempt
     snapshot: Snapshot
+
+
+class SnapshotReportOutline(BaseModel):
+    """A SnapshotReport, read without its dumps and stacks."""
+
+    format_version: Literal[1] = 1
+    attempt: RunningAttempt
+    snapshot: SnapshotOutline

@@ -10,7 +10,7 @@ from tests.service.live.conftest import NODES, WORKING, hanging, stall, titles
 from triage.client import Refused
 from triage.service import retention
 from triage.service.clock import DAY_S
-from triage.service.live import intake, judging
+from triage.service.live import intake, judging, stored_snapshots
 from triage.service.store.tables import RunningRow, SnapshotRow, StallRow
 
 
@@ -56,6 +56,18 @@ def test_a_node_speaks_only_for_itself_and_within_the_limits(site, start, monkey
     job.world = "another"
     with pytest.raises(Refused, match="job 7 is over the limit of 1 worlds"):
         job.hang()
+
+
+def test_a_node_whose_dumps_are_damaged_is_a_gap(site, start):
+    job = start()
+    job.hang(NODES[:3])
+    damaged = job.quiet("n4").model_dump_json().replace('"entries":"', '"entries":"AAAA')
+    site.request("POST", "/v1/snapshots", "n4", data=zstandard.compress(damaged.encode()))
+    with site.context.database.transaction() as session:
+        snapshot = stored_snapshots.of_world(session, 1)[3].parse()
+    [gap] = snapshot.gaps
+    assert ([seen.rank for seen in snapshot.ranks], snapshot.dumps) == ([3], [])
+    assert gap.what == "the dumps and stacks from n4" and "the entries are damaged" in gap.why
 
 
 def test_a_world_is_judged_once_its_nodes_are_all_in_and_then_rests(site, start, judged):

@@ -8,7 +8,7 @@ from sqlalchemy import exists, select
 from sqlalchemy.orm import Session
 
 from triage.model.node_report import Attempt
-from triage.model.snapshot import RunningAttempt, SnapshotReport
+from triage.model.snapshot import RunningAttempt, SnapshotReportOutline
 from triage.service.store.tables import AttemptRow, ReportRow, RunningRow
 
 _AnyAttempt = Attempt | AttemptRow | RunningAttempt | RunningRow
@@ -30,7 +30,7 @@ def ended_rows(session: Session, cluster: str, job_id: str) -> list[AttemptRow]:
     return list(session.scalars(rows.where(AttemptRow.nodes.is_not(None) | is_reported)))
 
 
-def row_of(report: SnapshotReport, rows: list[RunningRow], now: float) -> RunningRow | None:
+def row_of(report: SnapshotReportOutline, rows: list[RunningRow], now: float) -> RunningRow | None:
     """Return the one of its job's rows that a snapshot belongs to, if any."""
     attempt = report.attempt
     for row in rows:
@@ -62,7 +62,7 @@ def _may_be_same(one: _AnyAttempt, other: _AnyAttempt) -> bool:
     return bool(one.key or other.key) or one.restart == other.restart
 
 
-def _began_after(report: SnapshotReport, row: RunningRow, now: float) -> bool:
+def _began_after(report: SnapshotReportOutline, row: RunningRow, now: float) -> bool:
     """Return whether the snapshot's attempt began after the last word of that row.
 
     It must be so by the nodes' clocks, which may be wrong, and also by the service's, for which a

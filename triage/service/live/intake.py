@@ -1,7 +1,7 @@
 """File each snapshot under its running attempt and its world, in place of its watcher's last one.
 
 Snapshots may come late, twice or out of order. A world with a new one is due, and judging.py picks
-it up from there.
+it up from there. Only then are the dumps and stacks parsed, which is most of the work.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import case, func, select
 from sqlalchemy.orm import Session
 
-from triage.model.snapshot import SnapshotReport
+from triage.model.snapshot import SnapshotReportOutline
 from triage.service.context import Context
 from triage.service.live import identity
 from triage.service.store.batches import Batches
@@ -31,22 +31,18 @@ class SnapshotUpload(NamedTuple):
 
     cluster: str
     body: bytes
-    parse: Callable[[bytes], SnapshotReport]  # It raises if the snapshot is to be refused.
+    parse: Callable[[bytes], SnapshotReportOutline]  # It raises if the snapshot is to be refused.
 
 
-class SnapshotWriter(Batches[SnapshotUpload, SnapshotReport]):
+class SnapshotWriter(Batches[SnapshotUpload, SnapshotReportOutline]):
     def __init__(self, context: Context) -> None:
         super().__init__()
         self._context = context
 
-    def _parse(self, upload: SnapshotUpload) -> SnapshotReport:
-        report = upload.parse(upload.body)
-        # The body is stored as it came, and filing it needs none of these.
-        report.snapshot.dumps.clear()
-        report.snapshot.stacks.clear()
-        return report
+    def _parse(self, upload: SnapshotUpload) -> SnapshotReportOutline:
+        return upload.parse(upload.body)
 
-    def _commit(self, parsed: list[tuple[SnapshotUpload, SnapshotReport]]) -> None:
+    def _commit(self, parsed: list[tuple[SnapshotUpload, SnapshotReportOutline]]) -> None:
         with self._context.database.transaction() as session:
             intake = _Intake(session, self._context.clock.now())
             for upload, report in parsed:
@@ -65,7 +61,7 @@ class _Intake:
         self._worlds: dict[tuple[int, str], WorldRow] = {}
         self._latest: dict[tuple[int, str, str], dict[str, Any]] = {}  # By world and watcher.
 
-    def add(self, cluster: str, report: SnapshotReport, body: bytes) -> None:
+    def add(self, cluster: str, report: SnapshotReportOutline, body: bytes) -> None:
         running = self._running_row(cluster, report)
         if running is None:
             return
@@ -110,7 +106,7 @@ class _Intake:
         )
         self._session.execute(upsert, list(self._latest.values()))
 
-    def _running_row(self, cluster: str, report: SnapshotReport) -> RunningRow | None:
+    def _running_row(self, cluster: str, report: SnapshotReportOutline) -> RunningRow | None:
         """Find or create the snapshot's attempt. Return None if that has ended."""
         attempt = report.attempt
         job = (cluster, attempt.job_id)
@@ -136,7 +132,7 @@ class _Intake:
         self._session.flush()
         return row
 
-    def _learn(self, row: RunningRow, report: SnapshotReport) -> None:
+    def _learn(self, row: RunningRow, report: SnapshotReportOutline) -> None:
         """Keep what this node knows of the attempt. Others may know less."""
         attempt = report.attempt
         if attempt.key:
@@ -166,7 +162,7 @@ class _Intake:
         return world
 
 
-def _world_name(report: SnapshotReport) -> str:
+def _world_name(report: SnapshotReportOutline) -> str:
     """Name a world so that all its snapshots agree on its size, and any database can hold it."""
     snapshot = report.snapshot
     return hashlib.sha256(f"{snapshot.world_size} {snapshot.world}".encode()).hexdigest()[:32]

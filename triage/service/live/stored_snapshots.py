@@ -3,13 +3,17 @@
 from typing import NamedTuple
 
 import zstandard
+from pydantic import ValidationError
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from triage.model.facts.dump import RankDump
+from triage.model.facts.gap import Gap
 from triage.model.facts.stack import RankStack
-from triage.model.snapshot import Snapshot, SnapshotReport
+from triage.model.fields import first_problem
+from triage.model.snapshot import Snapshot, SnapshotReport, SnapshotReportOutline
 from triage.service.store.tables import SnapshotRow
+from triage.util.text import printable
 
 _FORGOTTEN = 0  # As `fresh_until`, it marks a snapshot that has been emptied.
 _AT_A_TIME = 10_000  # A statement takes only so many values.
@@ -25,7 +29,12 @@ class StoredSnapshot(NamedTuple):
 
     def parse(self) -> Snapshot:
         text = zstandard.ZstdDecompressor().stream_reader(self.body).read()
-        snapshot = SnapshotReport.model_validate_json(text).snapshot
+        try:
+            snapshot = SnapshotReport.model_validate_json(text).snapshot
+        except ValidationError as error:  # Only its outline was checked when it came.
+            snapshot = Snapshot(**dict(SnapshotReportOutline.model_validate_json(text).snapshot))
+            why = f"could not be read ({printable(first_problem(error))})"
+            snapshot.gaps.append(Gap(what=f"the dumps and stacks from {self.node}", why=why))
         facts: list[RankDump | RankStack] = [*snapshot.dumps, *snapshot.stacks]
         for fact in facts:
             fact.host = snapshot.node  # Only this name was checked against the sender's token.

@@ -15,7 +15,7 @@ from triage.model.fields import first_problem
 from triage.model.node_health import Heartbeat, KernelFaults
 from triage.model.node_report import MAX_REPORT_BYTES, FaultAlert, NodeReport, VerdictStatus
 from triage.model.scheduler import NodeName
-from triage.model.snapshot import SnapshotReport
+from triage.model.snapshot import SnapshotReportOutline
 from triage.model.verdict import Verdict
 from triage.service.context import Context
 from triage.service.credentials import Caller
@@ -71,8 +71,8 @@ async def add_snapshot(
 ) -> bool:
     """Store what a node sees of a running job. One that is late or repeated is ignored."""
 
-    def parse(compressed: bytes) -> SnapshotReport:
-        report = _parse(compressed, SnapshotReport)
+    def parse(compressed: bytes) -> SnapshotReportOutline:
+        report = _parse(compressed, SnapshotReportOutline)
         _require_own_node(context, caller, report.snapshot.node)
         return report
 
