@@ -4,10 +4,12 @@ import json
 
 from typer.testing import CliRunner
 
+from tests.service.live.conftest import on_one_database
 from tests.service.web.test_review_page import NASTY, tab  # noqa: F401
 from triage.cli import incidents
 
 
+@on_one_database
 def test_the_page_lists_what_hangs_now_and_a_users_text_stays_text(site, start, tab):  # noqa: F811
     assert tab.inner_text("#hanging") == "No watched job seems stuck now."
     job = start(name=NASTY)
@@ -32,6 +34,7 @@ def test_the_page_lists_what_hangs_now_and_a_users_text_stays_text(site, start, 
     assert tab.inner_text("#hanging") == "No watched job seems stuck now."
 
 
+@on_one_database
 def test_the_command_lists_what_hangs_now(site, start, monkeypatch):
     monkeypatch.setattr(incidents, "admin_client", lambda: site.admin)
 

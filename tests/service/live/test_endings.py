@@ -2,7 +2,14 @@
 
 import pytest
 
-from tests.service.live.conftest import NODES, dumps_when_stalled, hanging, stall, titles
+from tests.service.live.conftest import (
+    NODES,
+    dumps_when_stalled,
+    hanging,
+    on_one_database,
+    stall,
+    titles,
+)
 from tests.service.live.test_stalls import RESUMED, STUCK, report_path
 from tests.simulator import Fault, Layout, SimulatedJob
 from triage.model.facts.log import LogLine
@@ -59,6 +66,7 @@ def test_a_job_that_went_on_is_no_incident_however_that_becomes_known(site, star
     assert (site.incidents(), hanging(site), site.history("n3").signs) == ([], [], [])
 
 
+@on_one_database
 def test_a_job_that_exits_with_0_when_it_is_cancelled_has_not_resumed(site, start):
     job = start()
     job.hang()
@@ -67,6 +75,7 @@ def test_a_job_that_exits_with_0_when_it_is_cancelled_has_not_resumed(site, star
     assert [incident.verdict.culprit_ranks for incident in site.incidents()] == [[2]]
 
 
+@on_one_database
 def test_a_job_that_runs_on_long_after_a_world_has_ended_did_not_end_of_it(site, start):
     job = start()
     job.hang()
@@ -76,6 +85,7 @@ def test_a_job_that_runs_on_long_after_a_world_has_ended_did_not_end_of_it(site,
     assert (site.incidents(), stall(site).state) == ([], "gone")
 
 
+@on_one_database
 def test_an_end_that_is_never_announced_is_an_incident_after_the_deadline(site, start):
     job = start(name="train", alias="5_2", notify="user2")
     job.hang()
@@ -124,6 +134,7 @@ def test_a_requeue_and_a_reused_job_id_forget_the_known_pauses(site, start):
     assert ([listed.id for listed in hanging(site)], site.incidents()) == ([3], [])
 
 
+@on_one_database
 def test_nodes_whose_clocks_differ_are_of_one_attempt(site, start):
     job = start()
     reports = [job.quiet(node) for node in NODES]

@@ -6,7 +6,7 @@ import pytest
 import zstandard
 from sqlalchemy import func, select
 
-from tests.service.live.conftest import NODES, WORKING, hanging, stall, titles
+from tests.service.live.conftest import NODES, WORKING, hanging, on_one_database, stall, titles
 from triage.client import Refused
 from triage.service import retention
 from triage.service.clock import DAY_S
@@ -58,6 +58,7 @@ def test_a_node_speaks_only_for_itself_and_within_the_limits(site, start, monkey
         job.hang()
 
 
+@on_one_database
 def test_a_node_whose_dumps_are_damaged_is_a_gap(site, start):
     job = start()
     job.hang(NODES[:3])

@@ -1,12 +1,13 @@
 """Who is told of a stall, and how often."""
 
-from tests.service.live.conftest import NODES, hanging, stall, titles
+from tests.service.live.conftest import NODES, hanging, on_one_database, stall, titles
 from tests.service.live.test_stalls import RESUMED, STUCK
 from tests.service.notify.test_slack import opt_out_path
 from triage.service.live import messages
 from triage.settings.schema import SlackSettings
 
 
+@on_one_database
 def test_one_nodes_word_on_whom_to_tell_is_enough(site, start):
     job = start()
     reports = [job.quiet(node) for node in NODES]
@@ -18,6 +19,7 @@ def test_one_nodes_word_on_whom_to_tell_is_enough(site, start):
     assert message["channel"] == "D-U2" and "Job 5_2 (train) of researcher" in message["text"]
 
 
+@on_one_database
 def test_an_owner_can_opt_out_from_a_stalls_message_or_in_the_job(site, start):
     start("1", notify="none").hang()
     start("2").hang()
@@ -56,6 +58,7 @@ def test_a_flapping_job_an_array_and_a_user_each_have_a_cap(site, start, monkeyp
     assert "train.py:3" in site.slack.messages[5]["text"]
 
 
+@on_one_database
 def test_a_webhook_posts_again_when_the_job_resumes_or_ends_and_not_between(site, start, tmp_path):
     (tmp_path / "hook").write_text(f"{site.slack.url}/hooks/C-FALLBACK")
     site.slack_settings = SlackSettings(webhook_file=tmp_path / "hook")

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.service.live.conftest import NODES, WORKING, hanging, stall, titles
+from tests.service.live.conftest import NODES, WORKING, hanging, on_one_database, stall, titles
 from triage.model.facts.gap import Gap
 from triage.service.context import Context
 from triage.service.live import judging
@@ -37,6 +37,7 @@ def test_the_owner_hears_of_the_rank_and_the_line_while_the_job_hangs(site, star
     assert site.incidents() == []
 
 
+@on_one_database
 def test_nothing_is_said_while_the_awaited_rank_works_or_has_not_been_seen(site, start):
     job = start()
     job.hang(["n1", "n2", "n4"])
@@ -64,6 +65,7 @@ def test_a_pause_is_edited_stays_quiet_and_does_not_hide_a_second_stall(site, st
     assert [(s.culprit_ranks, s.call_site) for s in hanging(site)] == [([1], "train.py:50")]
 
 
+@on_one_database
 def test_a_job_that_stalls_again_before_any_node_says_that_it_moved_has_two_stalls(site, start):
     job = start()
     job.hang()
@@ -89,6 +91,7 @@ def test_late_repeated_and_reordered_snapshots_change_nothing(site, start):
     assert (titles(site), site.slack.edits, len(hanging(site))) == ([STUCK], 0, 1)
 
 
+@on_one_database
 def test_an_old_snapshot_is_not_judged_whatever_its_nodes_clock_says(site, start):
     job = start()
     from_the_future = job.quiet("n3")
@@ -131,6 +134,7 @@ def test_the_next_world_of_an_attempt_starts_afresh_even_under_the_same_name(sit
     assert titles(site) == [was_stuck, STUCK]
 
 
+@on_one_database
 def test_two_worlds_of_one_job_are_judged_apart(site, start):
     job = start()
     job.hang()
