@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Literal
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
@@ -19,7 +19,7 @@ from triage.readers.common_bugs.catalogue import common_bugs
 from triage.service.context import Context
 from triage.service.live import pacing, stalls, stored_snapshots
 from triage.service.live.stored_snapshots import StoredSnapshot
-from triage.service.store.tables import RunningRow, SnapshotRow, StallRow, WorldRow
+from triage.service.store.tables import RunningRow, StallRow, WorldRow
 
 _Snapshots = dict[StoredSnapshot, Snapshot]
 
@@ -160,7 +160,11 @@ def _shown_until(hang: Hang, snapshots: _Snapshots) -> float:
 
 
 def _are_gone(hang: Hang, snapshots: Collection[Snapshot]) -> bool:
-    return bool(snapshots) and not any(_ranks_in(snapshot, hang) for snapshot in snapshots)
+    """Return whether some node has lost all its ranks, and none has a rank of the hang left."""
+    some_node_has_none = any(
+        all(rank.process == "gone" for rank in snapshot.ranks) for snapshot in snapshots
+    )
+    return some_node_has_none and not any(_ranks_in(snapshot, hang) for snapshot in snapshots)
 
 
 def _record(context: Context, session: Session, running: RunningRow, look: _Look) -> None:
