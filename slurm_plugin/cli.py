@@ -7,10 +7,14 @@ from typing import Annotated
 
 import typer
 
+from slurm_plugin.inspection.command import inspect
 from triage.cli.output import AsJson, report_checks
 from triage.util.errors import TriageError
 
-app = typer.Typer(help="Install and check the Slurm integration.", no_args_is_help=True)
+app = typer.Typer(
+    help="Install and check the Slurm integration, or inspect a job.", no_args_is_help=True
+)
+app.command()(inspect)
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would change.")]
 

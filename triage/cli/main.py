@@ -10,7 +10,18 @@ from typing import Annotated
 
 import typer
 
-from triage.cli import analyze, daemons, demo, doctor, incidents, nodes, quarantine, run, token
+from triage.cli import (
+    analyze,
+    daemons,
+    demo,
+    doctor,
+    incidents,
+    inspect,
+    nodes,
+    quarantine,
+    run,
+    token,
+)
 from triage.settings.file import PATH_VARIABLE
 from triage.util.errors import TriageError
 from triage.util.text import printable
@@ -23,7 +34,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(analyze.analyze, demo.demo, doctor.doctor, nodes.nodes),
+    *(inspect.inspect, analyze.analyze, demo.demo, doctor.doctor, nodes.nodes),
     *(daemons.serve, daemons.controller, daemons.agent, daemons.flush),
 ]
 app.command(context_settings=run.CONTEXT)(run.run)

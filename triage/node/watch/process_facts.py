@@ -84,8 +84,11 @@ def read_without_blocking(pid: int) -> ProcessFacts:
 
 def has_group_threads(pid: int) -> bool:
     """Return whether the process has a process group's threads. Raises OSError if it has ended."""
-    threads = Path(f"/proc/{pid}/task").iterdir()
-    return any(GROUP_THREADS.match(_name_of(thread)) for thread in threads)
+    return any(map(GROUP_THREADS.match, thread_names(pid)))
+
+
+def thread_names(pid: int) -> list[str]:
+    return [_name_of(thread) for thread in Path(f"/proc/{pid}/task").iterdir()]
 
 
 def _name_of(thread: Path) -> str:
