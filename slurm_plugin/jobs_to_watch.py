@@ -35,7 +35,7 @@ class JobsToWatch:
                     key = folder.path, folder.stat().st_mtime_ns
                     known[key] = self._known.get(key) or _job_in(Path(folder.path))
         self._known = known
-        return [_noting_components(job) for job in known.values() if job]
+        return [job for job in known.values() if job]
 
 
 def described(job: JobToWatch) -> RunningAttempt:
@@ -77,6 +77,8 @@ def _job_in(folder: Path) -> JobToWatch | None:
             started_at=record.started_at,
             notify=whom_to_notify(notes["comment"]),
         ),
+        # Each component of a heterogeneous job has its own id, and is reported under the first's.
+        unsure_id_mark=pulse_folder / _HETEROGENEOUS,
         node=job.node,
         user=user_of(job),
         # From Slurm 26.05 a cgroup is named by the SLUID. Without cgroups, a step's processes are
@@ -89,10 +91,3 @@ def _job_in(folder: Path) -> JobToWatch | None:
         stack_folder_has_steps=True,
         log_script=folder / node_hook.LOG_SCRIPT,
     )
-
-
-def _noting_components(job: JobToWatch) -> JobToWatch:
-    """Each component of a heterogeneous job has its own id, and is reported under the first's."""
-    if job.pulse_folder and os.path.lexists(job.pulse_folder / _HETEROGENEOUS):
-        return job.model_copy(update={"must_be_described": True})
-    return job

@@ -40,7 +40,8 @@ class JobToWatch(BaseModel, frozen=True):
 
     id: str  # It differs for each attempt and container, and stays the same while that runs.
     attempt: RunningAttempt
-    must_be_described: bool = False  # Even its id is not sure until `described` has been called.
+    # If this file exists, even the job's id is not sure until `described` has been called.
+    unsure_id_mark: Path | None = None
     node: str
     pod: str | None = None
     user: User
@@ -75,7 +76,7 @@ class WatchableJobs(Protocol):
         """Return the job's attempt, with those names that are costly to find out.
 
         It is called once, before the first snapshot that has rank 0, or before the first of all if
-        the job must be described. It may raise TriageError.
+        the job's id is not sure. It may raise TriageError.
         """
 
 

@@ -7,47 +7,59 @@ import contextlib
 import itertools
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from triage.node.local_jobs import JobToWatch
 from triage.node.watch.process_facts import has_group_threads
 
 _MAX_LISTED = 2048
-# The search for ranks takes at most this share of a core, however many threads the jobs have.
-_SHARE_OF_A_CORE = 0.001
-_LEAST_APART_S, _MOST_APART_S = 1, 120
+# Each search takes at most this share of a core, however many jobs and threads there are.
+_SHARE_OF_A_CORE = 0.0007
+_MOST_APART_S = 120
 
 
 class Needs:
     def __init__(self) -> None:
-        self._next_search_at = 0.0
+        self._with_pulses = _Paced(_with_pulses)
+        self._with_ranks = _Paced(_with_ranks)
 
     def worth_a_watcher(self, jobs: list[JobToWatch]) -> list[JobToWatch]:
         """Return the jobs with pulses, a timeout or a dump, or ranks whose logs are to be read."""
-        with_logs = [job for job in jobs if job.stack_folder and job.stack_folder_has_steps]
-        with_ranks = self._with_ranks(with_logs)
-        return [
-            job
-            for job in jobs
-            if job.id in with_ranks
-            or (job.timeout_seen_at or job.dump_seen_at)
-            or has_pulses(job.pulse_folder)
-        ]
+        found = self._with_pulses.search(jobs) | self._with_ranks.search(jobs)
+        return [job for job in jobs if job.id in found or job.timeout_seen_at or job.dump_seen_at]
 
-    def _with_ranks(self, jobs: list[JobToWatch]) -> set[str]:
-        """Return the ids of those that have a process group here, if it is time to look again."""
-        if not jobs or time.monotonic() < self._next_search_at:
+
+class _Paced:
+    """A search that finds nothing until it has rested in proportion to its last cost."""
+
+    def __init__(self, search: Callable[[list[JobToWatch]], set[str]]) -> None:
+        self._search = search
+        self._next_at = 0.0
+
+    def search(self, jobs: list[JobToWatch]) -> set[str]:
+        if not jobs or time.monotonic() < self._next_at:
             return set()
         cpu_before_s = time.thread_time()
-        ranks = _ranks_of({job.user.uid for job in jobs})
-        found = {
-            job.id
-            for job in jobs
-            if any(job.processes.include(pid, uid) for pid, uid in ranks if uid == job.user.uid)
-        }
+        found = self._search(jobs)
         apart_s = (time.thread_time() - cpu_before_s) / _SHARE_OF_A_CORE
-        self._next_search_at = time.monotonic() + min(max(apart_s, _LEAST_APART_S), _MOST_APART_S)
+        self._next_at = time.monotonic() + min(apart_s, _MOST_APART_S)
         return found
+
+
+def _with_pulses(jobs: list[JobToWatch]) -> set[str]:
+    return {job.id for job in jobs if has_pulses(job.pulse_folder)}
+
+
+def _with_ranks(jobs: list[JobToWatch]) -> set[str]:
+    """Return the ids of those whose logs we follow, and which have a process group here."""
+    jobs = [job for job in jobs if job.stack_folder and job.stack_folder_has_steps]
+    ranks = _ranks_of({job.user.uid for job in jobs}) if jobs else []
+    return {
+        job.id
+        for job in jobs
+        if any(job.processes.include(pid, uid) for pid, uid in ranks if uid == job.user.uid)
+    }
 
 
 def _ranks_of(uids: set[int]) -> list[tuple[int, int]]:

@@ -4,6 +4,7 @@ A watcher takes some 50 MB, so a job gets one only when it shows that it has ran
 """
 
 import logging
+import os
 import time
 
 from triage.model.snapshot import Snapshot, SnapshotReport
@@ -70,7 +71,6 @@ class _Watch:
     def keep_running(self, job: JobToWatch) -> list[WatcherProcess]:
         """Return the process that had to be stopped, if any."""
         now = time.monotonic()
-        self._orders.job = job
         if self._process and self._process.has_ended():
             return self._stop_for_a_while(now)
         if self._process is None and now >= self._start_at:
@@ -104,7 +104,8 @@ class _Watch:
         """This runs in the process's own thread, so a slow scheduler holds up no other job."""
         job = self._orders.job
         has_rank_0 = any(seen.rank == 0 for seen in snapshot.ranks)
-        if not self._is_described and (has_rank_0 or job.must_be_described):
+        id_is_unsure = job.unsure_id_mark and os.path.lexists(job.unsure_id_mark)
+        if not self._is_described and (has_rank_0 or id_is_unsure):
             self._is_described = True
             try:
                 self._attempt = self._jobs.described(job)
