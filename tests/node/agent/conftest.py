@@ -105,11 +105,12 @@ def node(monkeypatch):
     exposed = ["/usr/bin/unshare", "--mount", "/bin/sh", "-c", script, "sh"]
     monkeypatch.setattr(watcher_process, "COMMAND", [*exposed, *watcher_process.COMMAND])
     node = Node(root)
+    before = set(psutil.Process().children())
     yield node
     node.jobs = []
-    if node.supervisor:
-        node.until(lambda: not node.watchers())
     for keeper in node.keepers:
         os.killpg(keeper.pid, signal.SIGKILL)
         keeper.communicate()
+    if node.supervisor:
+        node.until(lambda: set(psutil.Process().children()) <= before)
     shutil.rmtree(root)

@@ -89,6 +89,7 @@ def has_ended(process):
 
 
 def test_no_job_gets_a_watcher_if_it_has_no_ranks_or_the_site_has_switched_stacks_off(node):
+    before = set(psutil.Process().children())
     node.add_job("1", ALICE, stack_folder=..., stack_folder_has_steps=True, pulse_folder=...)
     node.start(watch_jobs=True)
     node.supervisor.step()
@@ -96,9 +97,8 @@ def test_no_job_gets_a_watcher_if_it_has_no_ranks_or_the_site_has_switched_stack
     node.jobs[0] = node.jobs[0].model_copy(update={"timeout_seen_at": 1})
     node.start(stacks_at_timeout=False)
     node.supervisor.step()
-    assert [
-        child.pid for child in psutil.Process().children() if "triage" in str(child.cmdline())
-    ] == []
+    started = set(psutil.Process().children()) - before
+    assert [child.pid for child in started] == [keeper.pid for keeper in node.keepers]
 
 
 def test_an_owners_switch_and_the_capture_modules_file_are_respected(node, job):
