@@ -154,3 +154,9 @@ def test_a_still_rank_is_named_from_its_own_node_of_a_larger_job():
     found = inspected(*(staying(stack, world_size=16) for stack in (BACKWARD, AUGMENT, BACKWARD)))
     assert blamed(found) == ("hanging", "rank_stalled", [1], ["data.py:5"])
     assert [gap.what for gap in found.gaps] == ["ranks 3-15"]
+
+
+def test_a_rank_that_waits_at_a_line_of_its_own_is_a_candidate_where_no_dump_says_more():
+    found = inspected(spinning(ITEM), spinning(BACKWARD), spinning(ITEM))
+    assert (found.cause, found.culprit_ranks, found.candidate_ranks) == ("undetermined", [], [1])
+    assert found.summary.endswith(", and rank 1 waited in backward at main (train.py:13).")

@@ -105,8 +105,12 @@ def _all_wait(world: World, waiting: list[SeenRank]) -> Inspection:
     if verdict.cause in BUGS or verdict.culprit_ranks:
         return _from_verdict(world, verdict)
     # One transfer or one step on the GPU may well outlast the samples, so no fault is named.
-    text = f"the job seems stuck: for {world.seen_for}, {_waited(waiting)}, and none worked"
-    return _undetermined(text, [])
+    usual = typical(waiting).place
+    most = [rank for rank in waiting if rank.place == usual]
+    odd = [rank for rank in waiting if rank.place != usual]
+    others = _waited(odd) if odd else "none worked"
+    text = f"the job seems stuck: for {world.seen_for}, {_waited(most)}, and {others}"
+    return _undetermined(text, numbers(odd) if len(odd) < len(most) else [])
 
 
 def _undetermined(text: str, candidates: list[int]) -> Inspection:
