@@ -1,13 +1,15 @@
 """The parts of `slurm inspect` that need no cluster."""
 
 import itertools
+import os
 import random
 
 import pytest
 
+from slurm_plugin.inspection import steps
 from slurm_plugin.inspection.answers import Answer, pack, unpack
 from slurm_plugin.inspection.on_node import job_cgroup
-from slurm_plugin.inspection.running_job import chosen, find_job
+from slurm_plugin.inspection.running_job import Allocation, chosen, find_job
 from slurm_plugin.inspection.steps import gathered, shared_out
 from tests.diagnosis.live.inspection.made_up import FORWARD, node, staying
 from triage.model.rank_samples import NodeSamples
@@ -87,5 +89,30 @@ def test_a_job_of_which_nothing_was_sampled_is_refused_with_the_reason():
 
 @pytest.mark.parametrize("count", [0, 1, 8, 9, 2048])
 def test_every_node_is_in_one_of_a_few_steps(count):
-    steps = shared_out(list(range(count)))
-    assert list(itertools.chain(*steps)) == list(range(count)) and len(steps) <= 8
+    shares = shared_out(list(range(count)))
+    assert list(itertools.chain(*shares)) == list(range(count)) and len(shares) <= 8
+
+
+def test_a_node_that_is_down_gets_no_step_and_one_that_never_answers_is_given_up(
+    tmp_path, monkeypatch
+):
+    answer = "\n".join(pack("n1", Answer(samples=node("n1", [staying(FORWARD)]))))
+    states = ["ALLOCATED", "MIXED", "MIXED+NOT_RESPONDING"]
+    shown = "\n".join(f"NodeName=n{n} Boards=1 State={s} Weight=1" for n, s in enumerate(states, 1))
+    scripts = {
+        "scontrol": f"echo '{shown}'",
+        "srun": f"case $2 in *=n1) echo '{answer}' ;; *=n2) exec sleep 600 ;; esac",
+    }
+    for name, script in scripts.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
+    monkeypatch.setattr(steps, "EXTRA_TIME_S", 0)
+    monkeypatch.setattr(steps, "_START_TIME_S", 0)
+    job = Allocation("7", "7", "RUNNING", os.geteuid(), os.getegid(), "researcher", "n[1-3]")
+    sampled, gaps = steps.sample_job([job], seconds=3)
+    assert [samples.node for samples in sampled] == ["n1"]
+    assert {gap.what: gap.why for gap in gaps} == {
+        "n2": "it did not answer in time",
+        "n3": "Slurm says that it does not respond",
+    }
