@@ -24,8 +24,6 @@ VALUES = {
     "slackSecret": "slack",
     "settings": {
         "capture_stacks": True,
-        "watch_jobs": True,
-        "watch_wait_s": 4,
         "controller": {"node_poll_s": 1},
         "kubernetes": {"taint": True},
         "policy": {"same_fault_hosts": 9, "cluster_event_users": 99},
@@ -38,6 +36,8 @@ VALUES = {
     "service": {"nodeSelector": {"kubernetes.io/hostname": "n1"}},
     "agent": {"kernelLog": "/var/log/kernel.log"},
 }
+# These are apart from VALUES, which the released chart must accept too.
+WATCHING = ("--set=settings.watch_jobs=true", "--set=settings.watch_wait_s=4")
 # Most tests are about how a job ends, and would be told of its hang before that.
 NOT_WATCHED = {"nccl-triage/watch-job": "false"}
 _PYTHON = f"/python/bin/python{sysconfig.get_python_version()}"

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.k8s.cluster import LAN, NODES
-from tests.k8s.site import OURS, item, pod_spec
+from tests.k8s.site import OURS, WATCHING, item, pod_spec
 from tests.slurm.jobs import TIMEOUT_LINE, XID_79
 from tests.support.postgres import Postgres
 from tests.support.waiting import eventually
@@ -258,6 +258,7 @@ def test_an_upgrade_to_two_replicas_postgresql_and_tls_keeps_the_secrets_and_loo
         url = postgres.new_database(tmp_path / "url").read_text()
         site.kubectl(OURS, "create", "secret", "generic", "database", f"--from-literal=url={url}")
         site.install(
+            *WATCHING,
             *("--set=databaseSecret=database", "--set=service.replicas=2"),
             *("--set=agent.kernelLog=/dev/kmsg", "--set=settings.policy.strikes=4"),
             "--set=service.tls=true",  # With a certificate that the chart makes.

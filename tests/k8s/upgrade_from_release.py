@@ -9,8 +9,8 @@ import subprocess
 
 from tests.k8s import images
 from tests.k8s.cluster import NODES
-from tests.k8s.site import CHART, OURS, item, pod_spec
-from tests.k8s.test_kinds import LEAVE_DUMPS, culprit, pod
+from tests.k8s.site import CHART, OURS, item, pod, pod_spec
+from tests.k8s.test_kinds import LEAVE_DUMPS, culprit
 from tests.slurm.jobs import TIMEOUT_LINE
 from tests.support.command import REPOSITORY
 from tests.support.waiting import eventually
