@@ -308,7 +308,7 @@ class Cluster:
         wait_s = 4 if "--fault=stall" in job_options else 30
         return self.submit(
             "export MASTER_ADDR=n1 MASTER_PORT=$((20000 + SLURM_JOB_ID)) GLOO_SOCKET_IFNAME=lo\n"
-            "export NCCL_TRIAGE_CAPTURE=0\n"
+            "export NCCL_TRIAGE_CAPTURE=0 NCCL_TRIAGE_WATCH=0\n"
             f"{before}\nsrun --wait={wait_s} {train}\n{after}",
             *("--nodes=4", "--exclusive", *sbatch),
             user=user,

@@ -22,7 +22,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.slurm
 
 TRAIN = REPOSITORY / "tests/jobs/train.py"
-NO_CAPTURE = "export NCCL_TRIAGE_CAPTURE=0\n"
+NO_STACKS = ("NCCL_TRIAGE_CAPTURE=0", "NCCL_TRIAGE_WATCH=0")
 NO_DUMPS = {"what": "all ranks", "why": "no usable dump"}
 RANK_2_DIED = ("rank_died", [2], ["n3"])
 OLD_NAMES = (
@@ -90,12 +90,12 @@ def torchrun(options, *job_options, srun="srun"):
     launch = f"{TORCHRUN} --nnodes=2 --nproc-per-node=2 --node-rank=$SLURM_NODEID"
     launch += f" --master-addr=n1 --master-port=$MASTER_PORT {options}"
     train = f"{TRAIN} --timeout=3 {' '.join(job_options)}"
-    return f"{MEET}{NO_CAPTURE}{srun} sh -c 'exec {launch} {train}'"
+    return f"{MEET}export {' '.join(NO_STACKS)}\n{srun} sh -c 'exec {launch} {train}'"
 
 
 def submitit(cluster, folder, *options):
     submit = [sys.executable, REPOSITORY / "tests/jobs/submit.py", folder, *options]
-    return cluster.run("env", "NCCL_TRIAGE_CAPTURE=0", *submit, user="researcher")
+    return cluster.run("env", *NO_STACKS, *submit, user="researcher")
 
 
 def test_the_log_is_found_with_an_inherited_step_id_and_the_symbols_of_later_releases(cluster):
