@@ -45,7 +45,7 @@ def quiet_fleet(root: Path, world: int = WORLD) -> Iterator[Row]:
         verdict = admin.get(f"/stalls/{stall.id}", StallReport).verdict
     assert (stall.id, stall.culprit_ranks, stall.call_site) == (1, [fleet.CULPRIT], "train.py:77")
     assert (verdict.cause, verdict.gaps, verdict.details.world_size) == ("rank_stalled", [], world)
-    work = f"the service, {len(requests):,} nodes that go quiet at once, from the last to the verdict"
+    work = f"the service, {len(requests):,} nodes go quiet at once, from the last to the verdict"
     whole_s = seconds + last_stored_at - first_sent_at
     compared = (
         f"{duration(whole_s)} from the first, "
