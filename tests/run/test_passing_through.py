@@ -1,5 +1,6 @@
 """`run` around commands that are not torch: all that they do and get must stay as it was."""
 
+import fcntl
 import json
 import os
 import pty
@@ -50,6 +51,48 @@ def test_a_command_that_does_not_exist_is_named(start):
     run = start("--", "torchrnu")
     message = "nccl-triage: cannot run torchrnu: No such file or directory\n"
     assert (run.wait(), run.stderr) == (127, message)
+
+
+def test_a_script_needs_no_first_line_that_names_its_shell(start, tmp_path):
+    (tmp_path / "script").write_text('echo "$1"')
+    (tmp_path / "script").chmod(0o755)
+    run = start("--", "./script", "a b")
+    assert (run.wait(), run.stdout) == (0, b"a b\n")
+
+
+def test_closed_streams_and_the_c_locale_are_passed_on_as_they_are(start, tmp_path):
+    script = 'for n in 0 1 2; do [ -e /dev/fd/$n ] && open=$n; done; echo "[$open$LC_CTYPE]" >seen'
+    env = {"LANG": "C", "LC_ALL": "", "LC_CTYPE": ""}
+    run = start("--", "sh", "-c", script, env=env, preexec_fn=lambda: os.closerange(0, 3))
+    assert (run.wait(), (tmp_path / "seen").read_text()) == (0, "[]\n")
+
+
+def test_it_does_not_exit_before_a_slow_reader_has_all_the_output(start, tmp_path):
+    reader, writer = os.pipe()
+    filler = b"-" * os.write(writer, b"-" * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+    run = start("--", "sh", "-c", "echo last; touch done", stdout=writer)
+    os.close(writer)
+    eventually((tmp_path / "done").exists)
+    with pytest.raises(subprocess.TimeoutExpired):
+        run.process.wait(1.5)
+    with open(reader, "rb") as pipe:
+        assert (pipe.read(), run.wait()) == (filler + b"last\n", 0)
+
+
+def test_a_daemon_holds_neither_run_nor_a_stream_that_it_has_closed(start, tmp_path):
+    run = start("--", "sh", "-c", f"({WAITS_FOR_GO}) >&2 &", stdout=subprocess.PIPE)
+    try:
+        assert (run.process.communicate(timeout=60)[0], run.wait()) == (b"", 0)
+    finally:
+        (tmp_path / "go").touch()
+    eventually(lambda: run.stderr == "before\nafter\n")
+
+
+def test_ctrl_c_reaches_a_command_that_has_made_its_own_process_group(start):
+    run = start("--", "timeout", "100", "sh", "-c", "echo ready; exec sleep 100")
+    eventually(lambda: run.stdout and len(psutil.Process(run.process.pid).children()) == 5)
+    os.killpg(run.process.pid, signal.SIGINT)
+    assert run.wait() == -signal.SIGINT
 
 
 def test_each_signal_reaches_the_command_once_whoever_it_was_sent_to(start):

@@ -71,7 +71,8 @@ def main() -> None:
     """Run the command line. slurm_plugin and k8s_operator add theirs through entry points."""
     for plugin in entry_points(group="nccl_triage.commands"):
         app.add_typer(plugin.load(), name=plugin.name)
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    if sys.stdout:  # It is None if it was closed.
+        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app()
     except (TriageError, OSError) as error:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 from collections.abc import Mapping
+from pathlib import Path
 
 from triage.model import flight_recorder
 from triage.model.flight_recorder import BUFFER_SIZE, DUMP_PREFIX, Renamed
@@ -15,7 +16,7 @@ from triage.run.terminal import say
 
 
 def environment_for(plan: Plan, given: Mapping[str, str]) -> dict[str, str]:
-    env = dict(given) | _flight_recorder_variables(plan, given)
+    env = _with_the_callers_locale(given) | _flight_recorder_variables(plan, given)
     try:
         return env | _pulse_variables(plan, given)
     except OSError as error:
@@ -25,6 +26,16 @@ def environment_for(plan: Plan, given: Mapping[str, str]) -> dict[str, str]:
 
 def own_value(variable: Renamed, env: Mapping[str, str]) -> str:
     return env.get(variable.new) or env.get(variable.old, "")
+
+
+def _with_the_callers_locale(given: Mapping[str, str]) -> dict[str, str]:
+    """Undo what Python has done to our own environment: in the C locale, it sets LC_CTYPE."""
+    env = dict(given)
+    with contextlib.suppress(OSError):
+        at_start = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        env.pop("LC_CTYPE", None)
+        env.update(entry.partition("=")[::2] for entry in at_start if entry.startswith("LC_CTYPE="))
+    return env
 
 
 def _flight_recorder_variables(plan: Plan, given: Mapping[str, str]) -> dict[str, str]:

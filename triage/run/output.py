@@ -37,8 +37,11 @@ class Channel:
         with contextlib.suppress(termios.error):
             termios.tcsetwinsize(self.our_end, termios.tcgetwinsize(self.descriptors[0]))
 
-    def has_unread_bytes(self) -> bool:
-        return bool(select.select([self.our_end], [], [], 0)[0])
+    def has_a_writer(self) -> bool:
+        """Return whether any process still has the job's end open."""
+        poll = select.poll()
+        poll.register(self.our_end, select.POLLHUP)
+        return not poll.poll(0)
 
     def relay(self, scratch: Path) -> int:
         """Copy until the job closes its end, or our reader closes theirs. A helper runs this."""
@@ -60,9 +63,18 @@ class Channel:
 
 def open_channels() -> list[Channel]:
     """Where both streams go to one place, one channel keeps their order."""
-    if os.path.sameopenfile(1, 2):
-        return [Channel.open([1, 2])]
-    return [Channel.open([1]), Channel.open([2])]
+    _reserve_closed_streams()
+    streams = [descriptor for descriptor in (1, 2) if os.get_inheritable(descriptor)]
+    if len(streams) == 2 and os.path.sameopenfile(*streams):
+        return [Channel.open(streams)]
+    return [Channel.open([descriptor]) for descriptor in streams]
+
+
+def _reserve_closed_streams() -> None:
+    """Keep our own files off the numbers 0 to 2. The job does not inherit these stand-ins."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
 
 
 def _write_all(descriptor: int, data: bytes) -> None:

@@ -20,10 +20,12 @@ from triage.run.terminal import say
 from triage.run.witness import Witness
 
 _ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
-_PASSED_ON = {*_ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU}
+# A scheduler can be told to warn a job with any of these.
+_WARNINGS = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIGXCPU, signal.SIGURG}
+_PASSED_ON = {*_ENDING, *_WARNINGS, *range(signal.SIGRTMIN, signal.SIGRTMAX + 1)}
 _AWAITED = {*_PASSED_ON, signal.SIGCHLD, signal.SIGWINCH}
 _MOST_WATCHERS = 5
-_DRAINED_AFTER_S = 0.5
+_WAIT_FOR_A_DAEMONS_OUTPUT_S = 1
 _POST_MORTEM_TIME_LIMIT_S = 300
 # A shell's exit codes for a command that it cannot start.
 _NOT_FOUND = 127
@@ -66,14 +68,21 @@ class Supervisor:
             for channel in channels
             for descriptor in channel.descriptors
         ]
-        return os.posix_spawnp(
-            self._plan.command[0],
-            self._plan.command,
-            environment_for(self._plan, os.environ),
+        env = environment_for(self._plan, os.environ)
+        spawn = partial(
+            os.posix_spawnp,
             file_actions=redirections,
             setsigmask=mask,
             setsigdef=[signal.SIGPIPE, signal.SIGXFSZ],  # Python has made us ignore these.
         )
+        program, *arguments = self._plan.command
+        try:
+            return spawn(program, [program, *arguments], env)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+        # It may be a script with no `#!` line, which a shell knows how to run.
+        return spawn("/bin/sh", ["sh", "-c", 'exec "$0" "$@"', program, *arguments], env)
 
     def _wait_for(self, job: int) -> int:
         """Return the job's exit code, or minus the signal that ended it."""
@@ -89,14 +98,16 @@ class Supervisor:
             else:
                 is_ignored = signal.getsignal(number) == signal.SIG_IGN  # As under nohup.
                 self._was_signalled |= number in _ENDING and not is_ignored
-                if not witness.also_got(number):
+                # A job such as `timeout` leaves our process group, and so misses a Ctrl-C.
+                if not witness.also_got(number) or os.getpgid(job) != os.getpgrp():
                     os.kill(job, number)
         witness.dismiss()
         return exit_code
 
     def _start_relay(self, channel: Channel) -> None:
         relay = partial(channel.relay, self._plan.scratch)
-        if pid := fork_helper("copying the job's output", relay, keep_open=[channel.our_end]):
+        its_ends = [channel.our_end, channel.descriptors[0]]
+        if pid := fork_helper("copying the job's output", relay, keep_open=its_ends):
             self._relays[pid] = channel
 
     def _replace_dead_relays(self) -> None:
@@ -136,11 +147,16 @@ class Supervisor:
             say(f"the watcher has died {_MOST_WATCHERS} times, so the job goes on unwatched")
 
     def _drain_output(self) -> None:
-        """Wait until the output is through. A relay stays for any process that the job has left."""
-        busy_at = time.monotonic()
-        while self._relays and time.monotonic() - busy_at < _DRAINED_AFTER_S:
-            if any(channel.has_unread_bytes() for channel in self._relays.values()):
-                busy_at = time.monotonic()
+        """Wait until the output is through, however slow its reader is.
+
+        In a container or a job step, our exit kills the relays. But a daemon that the job has left
+        may keep a channel open for ever, so that one's relay stays behind.
+        """
+        deadline = time.monotonic() + _WAIT_FOR_A_DAEMONS_OUTPUT_S
+        while self._relays:
+            is_left_to_daemons = all(channel.has_a_writer() for channel in self._relays.values())
+            if is_left_to_daemons and time.monotonic() > deadline:
+                return
             if signal.sigtimedwait(_ENDING, 0.01):
                 return
             self._replace_dead_relays()
