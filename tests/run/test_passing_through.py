@@ -195,7 +195,7 @@ def test_a_failed_job_gets_the_verdict_that_analyze_gives(start, tmp_path, own_p
 
 def test_an_earlier_runs_verdict_and_alarm_are_not_taken_for_this_ones(start, tmp_path):
     (tmp_path / "out/.live-").mkdir(parents=True)
-    (tmp_path / "out/.live-/end").touch()
+    (tmp_path / "out/.live-/world.end").touch()
     (tmp_path / "out/verdict.json").write_text('{"state": "hanging"}')
     run = start("--on-hang", "end", "--", "true")
     assert (run.wait(), run.stderr, os.listdir(run.out)) == (0, "", ["earlier-verdict.json"])

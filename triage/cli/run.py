@@ -59,6 +59,7 @@ def run(
     plan = Plan(
         command=command,
         out=(out or Path(f"nccl-triage-{peers.run_id}")).absolute(),
+        out_is_new=out is None,
         scratch=_scratch_folder(),
         ends_a_hang=on_hang is OnHang.END,
         times=WatchTimes(wait),
@@ -70,7 +71,6 @@ def run(
     out_folder.prepare(plan)
     end = Supervisor(plan).run()
     shutil.rmtree(plan.scratch, ignore_errors=True)
-    out_folder.remove_if_empty(plan, out_too=out is None)
     end.pass_on()
 
 

@@ -16,7 +16,7 @@ from triage.run.terminal import say
 class WorldAlarm:
     def __init__(self, plan: Plan, world: str, known_pauses: list[str]) -> None:
         """`known_pauses` is the whole job's list, and is added to."""
-        self.exchange = Exchange(plan.live_folder, world)
+        self.exchange = Exchange(plan, world)
         self.is_confirmed = False
         self._plan = plan
         self._known_pauses = known_pauses
@@ -40,6 +40,10 @@ class WorldAlarm:
         if hang:
             self._report(hang, confirm_s)
         self._time_the_stillness(hang if self._hang else None, confirm_s)
+
+    def tell_peers_to_end(self) -> None:
+        if self._hang:
+            self.exchange.tell_peers_to_end(self._hang)
 
     def close(self, state: JobState) -> None:
         if self._hang:

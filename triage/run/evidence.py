@@ -9,6 +9,7 @@ from pathlib import Path
 
 from triage.model.flight_recorder import DUMP_PREFIX
 from triage.run.environment import own_value
+from triage.run.notes import Notes
 from triage.run.output import EARLIER_SUFFIX, LOG_NAMES
 from triage.run.plan import Plan
 
@@ -53,9 +54,7 @@ def remove_marks(plan: Plan) -> None:
 
 
 def _local_ranks(plan: Plan) -> list[int]:
-    with contextlib.suppress(OSError, ValueError):
-        return list(json.loads(plan.local_ranks_file.read_text()))
-    return []
+    return sorted({rank for ranks in Notes.load(plan).ranks.values() for rank in ranks})
 
 
 def _dumps_under(prefix: str, ranks: list[int], since: float) -> list[str]:

@@ -14,11 +14,13 @@ class JobEnd(NamedTuple):
     exit_code: int  # Or minus the signal that ended it.
     was_signalled: bool = False  # Someone asked it to end.
     was_ended_by_us: bool = False
+    hid_a_failure: bool = False  # It exited with 0 all the same, as `torchrun ... | tee` does.
 
     @property
     def has_failed(self) -> bool:
         """Whether it did not run to its end. A job that handles SIGTERM may exit with 0."""
-        return self.exit_code != 0 or self.was_signalled or self.was_ended_by_us
+        was_cut_short = self.was_signalled or self.was_ended_by_us
+        return self.exit_code != 0 or was_cut_short or self.hid_a_failure
 
     def pass_on(self) -> NoReturn:
         if self.exit_code >= 0:

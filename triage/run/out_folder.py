@@ -8,6 +8,9 @@ from triage.run.terminal import say
 
 VERDICT = "verdict.json"
 REPORT = "report.html"
+# A peer makes one of these in the evidence folder before it gives the last verdict.
+CLAIM_ON_PART = ".early"
+CLAIM_ON_WHOLE = ".whole"
 
 
 def prepare(plan: Plan) -> None:
@@ -15,6 +18,9 @@ def prepare(plan: Plan) -> None:
     for name in (VERDICT, REPORT):
         with contextlib.suppress(OSError):
             (plan.out / name).replace(plan.out / f"earlier-{name}")
+    for claim in (CLAIM_ON_PART, CLAIM_ON_WHOLE):  # A script that retries has the same run id.
+        with contextlib.suppress(OSError):
+            (plan.evidence_folder / claim).unlink()
     shutil.rmtree(plan.live_folder, ignore_errors=True)
     shutil.rmtree(plan.own_evidence_folder, ignore_errors=True)
     try:
@@ -23,9 +29,9 @@ def prepare(plan: Plan) -> None:
         say(f"cannot write in {plan.out} ({error.strerror}), so a verdict will only be printed")
 
 
-def remove_if_empty(plan: Plan, out_too: bool) -> None:
+def remove_if_empty(plan: Plan) -> None:
     folders = [plan.own_evidence_folder, plan.evidence_folder, plan.live_folder]
-    if out_too:
+    if plan.out_is_new:
         folders.append(plan.out)
     for folder in folders:
         with contextlib.suppress(OSError):

@@ -29,6 +29,7 @@ class Peers(NamedTuple):
 class Plan:
     command: list[str]
     out: Path
+    out_is_new: bool  # We chose its name, so it is removed if it stays empty.
     scratch: Path  # A private folder on this node, which is removed at the end.
     ends_a_hang: bool
     times: WatchTimes
@@ -43,10 +44,6 @@ class Plan:
     @property
     def pulse_folder(self) -> Path:
         return self.scratch / "pulse"
-
-    @property
-    def local_ranks_file(self) -> Path:
-        return self.scratch / "ranks.json"
 
     @property
     def live_folder(self) -> Path:

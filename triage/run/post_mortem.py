@@ -5,7 +5,6 @@ that verdict is replaced when the last of them ends.
 """
 
 import contextlib
-import os
 import shutil
 import time
 from pathlib import Path
@@ -19,6 +18,8 @@ from triage.readers.folder.reader import read_paths
 from triage.run import evidence, verdict_files
 from triage.run.exchange import standing_alarm
 from triage.run.job_end import JobEnd
+from triage.run.notes import Notes
+from triage.run.out_folder import CLAIM_ON_PART, CLAIM_ON_WHOLE
 from triage.run.plan import Plan
 from triage.run.terminal import say
 from triage.settings.file import known_issues_dir
@@ -28,6 +29,9 @@ _WAIT_FOR_PEERS_S = 10
 
 
 def conclude(plan: Plan, end: JobEnd) -> None:
+    our_ranks = Notes.load(plan).ranks
+    if not end.has_failed and standing_alarm(plan, our_ranks):
+        end = end._replace(hid_a_failure=_output_shows_a_failure(plan, end))
     folder = _keep_evidence(plan, end)
     is_shared = plan.peers.task_count > 1 and folder == plan.evidence_folder
     missing = _wait_for_peers(plan, end) if is_shared else 0
@@ -36,11 +40,12 @@ def conclude(plan: Plan, end: JobEnd) -> None:
         return
     if is_shared and not _claim(plan, missing):
         return
-    hang = standing_alarm(plan.live_folder)
+    hang = standing_alarm(plan, our_ranks)
     if has_failed:
         post_mortem = _analyze(folder, end, missing)
         verdict = final_verdict(hang.verdict, post_mortem) if hang else post_mortem
-        if verdict:
+        is_overtaken = missing and (plan.evidence_folder / CLAIM_ON_WHOLE).exists()
+        if verdict and not is_overtaken:
             _tell(plan, verdict)
     else:
         if hang:
@@ -49,6 +54,17 @@ def conclude(plan: Plan, end: JobEnd) -> None:
         evidence.remove_marks(plan)
     if not missing:
         _clear_up(plan, hang is not None and has_failed)
+
+
+def _output_shows_a_failure(plan: Plan, end: JobEnd) -> bool:
+    """Tell a job that has resumed just before its end from one that has died of its hang."""
+    folder = plan.scratch / "evidence"
+    try:
+        evidence.keep(plan, folder)
+    except OSError:
+        return False
+    verdict = _analyze(folder, end, missing=0)
+    return verdict is not None and verdict.cause != "none"
 
 
 def _keep_evidence(plan: Plan, end: JobEnd) -> Path:
@@ -77,7 +93,9 @@ def _wait_for_peers(plan: Plan, end: JobEnd) -> int:
 def _claim(plan: Plan, missing: int) -> bool:
     """Return whether we are the first peer to speak, of those that lack some evidence or none."""
     try:
-        (plan.evidence_folder / (".early" if missing else ".whole")).touch(exist_ok=False)
+        (plan.evidence_folder / (CLAIM_ON_PART if missing else CLAIM_ON_WHOLE)).touch(
+            exist_ok=False
+        )
     except OSError:
         return False
     return True
@@ -113,7 +131,7 @@ def _gist(verdict: Verdict) -> object:
 def _clear_up(plan: Plan, has_hung: bool) -> None:
     if not evidence.failed_peers(plan):
         with contextlib.suppress(OSError):
-            os.unlink(plan.evidence_folder / ".whole")
+            (plan.evidence_folder / CLAIM_ON_WHOLE).unlink()
     # With a launcher that we do not know there may be peers all the same, which need the alarm.
     may_have_peers = plan.peers.task_count == 1 and any(plan.live_folder.glob("*.snapshot"))
     if not (has_hung and may_have_peers):

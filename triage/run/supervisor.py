@@ -11,6 +11,7 @@ import signal
 import time
 from functools import partial
 
+from triage.run import out_folder
 from triage.run.environment import environment_for
 from triage.run.helper_process import fork_helper
 from triage.run.job_end import HANG_IS_CONFIRMED, JobEnd
@@ -27,6 +28,7 @@ _AWAITED = {*_PASSED_ON, signal.SIGCHLD, signal.SIGWINCH}
 _MOST_WATCHERS = 5
 _WAIT_FOR_A_DAEMONS_OUTPUT_S = 1
 _POST_MORTEM_TIME_LIMIT_S = 300
+_CLEARING_UP_TIME_LIMIT_S = 60  # After a job that went well.
 # A shell's exit codes for a command that it cannot start.
 _NOT_FOUND = 127
 _NOT_RUNNABLE = 126
@@ -50,6 +52,7 @@ class Supervisor:
             job = self._start_job(channels, mask)
         except OSError as error:
             say(f"cannot run {self._plan.command[0]}: {error.strerror}")
+            out_folder.remove_if_empty(self._plan)
             return JobEnd(_NOT_FOUND if error.errno == errno.ENOENT else _NOT_RUNNABLE)
         for channel in channels:
             os.close(channel.jobs_end)
@@ -162,29 +165,28 @@ class Supervisor:
             self._replace_dead_relays()
 
     def _give_last_verdict(self, end: JobEnd) -> None:
-        """Let a helper give it, so that a signal can cut it short and leave the exit code."""
-
-        def conclude() -> int:
-            from triage.run.post_mortem import conclude
-
-            conclude(self._plan, end)
-            return 0
-
-        has_nothing_to_say = (
-            self._plan.peers.task_count == 1 and not self._plan.live_folder.exists()
-        )
-        if not end.has_failed and has_nothing_to_say:
-            return
+        """Let a helper give it, so that a signal or a hung out folder leaves the exit code."""
         while signal.sigtimedwait(_ENDING, 0):
             pass  # These came while the job still ran.
-        helper = fork_helper("giving the verdict", conclude)
-        deadline = time.monotonic() + _POST_MORTEM_TIME_LIMIT_S
+        helper = fork_helper("giving the verdict", partial(_conclude, self._plan, end))
+        time_limit_s = _POST_MORTEM_TIME_LIMIT_S if end.has_failed else _CLEARING_UP_TIME_LIMIT_S
+        deadline = time.monotonic() + time_limit_s
         while helper and _exit_code_of(helper) is None:
             got = signal.sigtimedwait(_ENDING, 0.02)
             # A scheduler may repeat its SIGTERM, and gives some time before it kills.
             if (got and got.si_signo != signal.SIGTERM) or time.monotonic() > deadline:
                 _kill(helper)
                 return
+
+
+def _conclude(plan: Plan, end: JobEnd) -> int:
+    may_have_an_alarm = any(plan.scratch.glob("*.alarm")) or plan.live_folder.exists()
+    if end.has_failed or may_have_an_alarm or plan.peers.task_count > 1:
+        from triage.run.post_mortem import conclude
+
+        conclude(plan, end)
+    out_folder.remove_if_empty(plan)
+    return 0
 
 
 def _exit_code_of(child: int) -> int | None:
