@@ -51,10 +51,10 @@ class Task:
         self._job.step(snapshots, pulses)
         return self._job.is_to_end()
 
-    def ends(self, exit_code, output=""):
+    def ends(self, exit_code, output="", was_signalled=False):
         self._monkeypatch.setenv("SLURMD_NODENAME", self.node)
         (self.plan.scratch / "stderr.log").write_text(output)
-        conclude(self.plan, JobEnd(exit_code))
+        conclude(self.plan, JobEnd(exit_code, was_signalled))
 
     def verdict(self):
         verdict = verdict_files.load(self.plan)
@@ -160,6 +160,12 @@ def test_an_exit_with_0_after_an_alarm_is_judged_by_the_output(task, has_died, s
     run.sees(stalled())
     run.ends(0, (SAMPLES / "stuck-loader/job.log").read_text() if has_died else "Saved. Done.\n")
     assert run.verdict() == (state, *STUCK_AT_BLOCK)
+
+
+def test_a_job_that_deals_with_a_signal_and_goes_well_gets_no_verdict(task):
+    run = task("a0", 0, 1)
+    run.ends(0, "Preempted. Saved.\n", was_signalled=True)
+    assert not any(path.is_file() for path in run.plan.out.rglob("*"))
 
 
 def test_a_script_that_retries_in_one_step_gets_a_verdict_each_time(task, monkeypatch):

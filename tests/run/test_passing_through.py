@@ -53,6 +53,12 @@ def test_a_command_that_does_not_exist_is_named(start):
     assert (run.wait(), run.stderr) == (127, message)
 
 
+def test_an_empty_command_is_refused(start):
+    run = start("--", "")
+    assert run.wait() == 2
+    assert "its name is empty" in run.stderr
+
+
 def test_a_script_needs_no_first_line_that_names_its_shell(start, tmp_path):
     (tmp_path / "script").write_text('echo "$1"')
     (tmp_path / "script").chmod(0o755)

@@ -55,6 +55,8 @@ def run(
     from triage.run.supervisor import Supervisor
     from triage.run.terminal import say
 
+    if not command[0]:
+        raise typer.BadParameter("its name is empty.", param_hint="'COMMAND'")
     peers = find_peers(os.environ)
     plan = Plan(
         command=command,

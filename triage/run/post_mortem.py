@@ -30,8 +30,11 @@ _WAIT_FOR_PEERS_S = 10
 
 def conclude(plan: Plan, end: JobEnd) -> None:
     our_ranks = Notes.load(plan).ranks
-    if not end.has_failed and standing_alarm(plan, our_ranks):
-        end = end._replace(hid_a_failure=_output_shows_a_failure(plan, end))
+    if end.exit_code == 0 and not end.was_ended_by_us:
+        if not standing_alarm(plan, our_ranks):
+            end = JobEnd(0)  # It may have had a signal, and have dealt with that.
+        elif not end.was_signalled:
+            end = end._replace(hid_a_failure=_output_shows_a_failure(plan, end))
     folder = _keep_evidence(plan, end)
     is_shared = plan.peers.task_count > 1 and folder == plan.evidence_folder
     missing = _wait_for_peers(plan, end) if is_shared else 0
