@@ -2,8 +2,12 @@
 
 import os
 
+from triage.diagnosis.live.effort import is_working
 from triage.model.watch_times import WatchTimes
+from triage.node.watch.processes import Usage
 from triage.node.watch.pulse_files import Pulse, PulseFiles
+from triage.node.watch.py_spy import Stacks
+from triage.node.watch.sampling import Sample
 from triage.node.watch.tracked_rank import TrackedRank
 
 
@@ -36,3 +40,15 @@ def test_a_rank_that_destroys_its_groups_has_not_moved(tmp_path):
 
 def test_a_group_that_moves_shows_beside_the_one_that_has_stopped(tmp_path):
     assert seen_after(tmp_path, {"0": (1, 100), "1": (9, 129)}) == ("running", 30, 1)
+
+
+def test_a_busy_rank_does_not_look_still_after_a_short_suspension_of_the_whole_job(tmp_path):
+    files, groups = PulseFiles(tmp_path / "rank"), {"0": (1, 100)}
+    rank = TrackedRank(files, beat(files, 100, groups), os.getpid(), WatchTimes())
+    cpu_s_at = {at: at - 105 for at in range(105, 130, 3)} | {155: 25}
+    for at, cpu_s in cpu_s_at.items():
+        beat(files, at, groups)
+        rank.refresh(at)
+        rank.add_sample(Sample(at, Usage(cpu_s, 0, 0), {}, Stacks([()], gil_is_held=False)))
+    seen = rank.as_watched(155, wait_s=25)
+    assert (seen.effort is not None, is_working(seen)) == (True, True)

@@ -15,6 +15,8 @@ from triage.node.watch.pulse_files import Pulse, PulseFiles
 from triage.node.watch.sampling import Sample, effort_in
 
 _STALE_AFTER_S = 4
+# A short suspension of the job and of us can fill a window. These still show the time before it.
+_FEWEST_SAMPLES_KEPT = 5
 
 
 class TrackedRank:
@@ -23,7 +25,7 @@ class TrackedRank:
         self.pulse = pulse
         self.pid = pid
         self.process: Literal["running", "stopped", "gone"] = "running"
-        self.samples: list[Sample] = []  # They reach back over one window, and no further.
+        self.samples: list[Sample] = []  # They reach back over about one window.
         self._times = times
         self._started_tick = pulse.started_tick
         # The main thread has moved on since every group that stopped before this time.
@@ -70,7 +72,8 @@ class TrackedRank:
         if has_moved_on or not (stacks or sample.main_stack):
             self._main_moved_at = sample.at - self._times.lull_s
         self.samples.append(sample)
-        while len(self.samples) > 2 and sample.at - self.samples[1].at >= self._times.window_s:
+        window_start = sample.at - self._times.window_s
+        while len(self.samples) > _FEWEST_SAMPLES_KEPT and self.samples[1].at <= window_start:
             del self.samples[0]
 
     def effort(self, now: float, wait_s: float) -> Effort | None:
