@@ -43,7 +43,7 @@ class ProcessTree:
 
 def find(inner_pid: int, started_tick: int, is_of_job: Callable[[int], bool]) -> int | None:
     """Return our pid for a process of the job that has this pid in its own namespace."""
-    for pid in (inner_pid, *psutil.pids()):
+    for pid in dict.fromkeys((inner_pid, *psutil.pids())):
         with contextlib.suppress(*UNREADABLE):
             # Two containers that start together may each have a process that fits.
             fits = started_tick_of(pid) == started_tick and inner_id(pid) == inner_pid

@@ -39,7 +39,7 @@ class Watcher:
 
     @property
     def ranks(self) -> list[TrackedRank]:
-        return list(self._ranks.values())
+        return sorted(self._ranks.values(), key=lambda rank: rank.pulse.rank)
 
     def step(self) -> list[Snapshot]:
         """Look at the ranks once, and return a snapshot of each world that has news."""
