@@ -63,7 +63,7 @@ def _reports(world: int) -> Iterator[SnapshotReport]:
         dumps = dumps_of_node(index, world)
         snapshot = Snapshot(
             node=node,
-            world=f"{world}/29500/0",
+            world=f"{world}/29500",
             world_size=world,
             taken_at=now,
             wait_s=DEFAULT_WAIT_S,

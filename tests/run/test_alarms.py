@@ -28,7 +28,7 @@ class Task:
 
     def __init__(self, plan, node, ranks, monkeypatch):
         self.plan, self.node, self.ranks = plan, node, ranks
-        self.port, self.restart, self.pid = "29500", "0", 100
+        self.port, self.pid = "29500", 100
         self._monkeypatch = monkeypatch
         plan.scratch.mkdir()
         out_folder.prepare(plan)
@@ -41,7 +41,7 @@ class Task:
         """Return whether it would now end the job."""
         self._monkeypatch.setenv("SLURMD_NODENAME", self.node)
         fields = {"format_version": 1, "world_size": 2, "wait": "", "at": 0, "groups": {}}
-        fields |= {"store": self.port, "restart": self.restart, "started_tick": 1, "thread_id": 1}
+        fields |= {"store": self.port, "started_tick": 1, "thread_id": 1}
         pulses = [Pulse(rank=rank, pid=self.pid + rank, **fields) for rank in self.ranks]
         snapshots = []
         if job:
@@ -107,15 +107,7 @@ def test_a_job_that_went_well_does_not_take_another_jobs_alarm_for_its_own(task)
     assert first.verdict() == ("hanging", *STUCK_AT_BLOCK)
 
 
-def test_nodes_that_have_counted_different_restarts_are_one_world(task):
-    first, second = task("a0", 0), task("a1", 1)
-    second.restart = "1"
-    second.sees(stalled())
-    first.sees(stalled())
-    assert first.verdict() == ("hanging", *STUCK_AT_BLOCK)
-
-
-def test_a_restart_that_torchrun_does_not_count_is_no_resumption(task):
+def test_a_restart_is_no_resumption(task):
     run = task("a0", 0, 1)
     run.sees(stalled())
     run.pid = 200

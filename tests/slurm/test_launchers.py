@@ -225,7 +225,7 @@ def test_the_plugin_gives_the_pulse_to_a_container_unless_the_owner_has_other_pl
     ("hooks", "options", "cause", "words"),
     [
         ("cluster", ["--fault=raise"], "rank_died", "raised ValueError: sample 5 has no label"),
-        ("with_pyxis", ["--fault=stall", "--srun=--wait=2"], "rank_stalled", "reached all_reduce"),
+        ("with_pyxis", ["--fault=stall", "--srun=--wait=5"], "rank_stalled", "reached all_reduce"),
     ],
 )
 def test_submitits_culprit_is_named_and_analyze_agrees(request, hooks, options, cause, words):

@@ -38,6 +38,11 @@ class WatchedRank(BaseModel, frozen=True):
     # How long ago it began an operation in any group, with what seem to be side groups.
     any_operation_s: Amount | None = None
     holds_gil: bool = False  # One thread has kept the GIL, so the rank could write no dump.
+    age_s: Amount | None = None  # Of its process. After a restart, a world may keep its name.
+
+    def is_newer_than(self, seconds: float) -> bool:
+        """Return whether its process was started within that time, as by a restart."""
+        return self.age_s is not None and self.age_s < seconds
 
 
 class SnapshotOutline(BaseModel):

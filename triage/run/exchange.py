@@ -52,7 +52,7 @@ class Exchange:
     def __init__(self, plan: Plan, world: str) -> None:
         self._plan = plan
         self._folder = plan.live_folder
-        self._world = common_name(world)
+        self._world = world
         self._prefix = hashlib.sha256(self._world.encode()).hexdigest()[:16]
         self._own: _Seen | None = None
         self._own_lowest_rank: int | None = None
@@ -60,7 +60,6 @@ class Exchange:
         self._others: dict[int, _Seen] = {}
 
     def publish(self, snapshot: Snapshot) -> None:
-        snapshot = snapshot.model_copy(update={"world": self._world})
         self._own = _Seen((0, 0), time.monotonic(), snapshot)
         if self._own_lowest_rank is None and snapshot.ranks:
             self._own_lowest_rank = snapshot.ranks[0].rank
@@ -154,14 +153,6 @@ def _write(path: Path, value: BaseModel, overwrite: bool = True) -> bool:
 
 def _is_fresh(seen: _Seen | None) -> bool:
     return seen is not None and time.monotonic() - seen.at < 2 * seen.snapshot.next_in_s + _SLACK_S
-
-
-def common_name(world: str) -> str:
-    """Drop the restart count from a world's name, since nodes differ on it.
-
-    torchrun counts a restart only on a node whose own rank has failed.
-    """
-    return world.rpartition("/")[0]
 
 
 def standing_alarm(plan: Plan, our_ranks: RanksByWorld) -> Hang | None:

@@ -86,5 +86,5 @@ class WatchedJob:
 def _ranks_by_world(pulses: Sequence[Pulse]) -> dict[str, set[int]]:
     ranks = defaultdict(set)
     for pulse in pulses:
-        ranks[exchange.common_name(pulse.world)].add(pulse.rank)
+        ranks[pulse.world].add(pulse.rank)
     return ranks

@@ -133,7 +133,7 @@ def on_nccl(dumps, hosts, age_s=30):
         )
         snapshot = Snapshot(
             node=node,
-            world=f"{len(dumps)}/29500/0",
+            world=f"{len(dumps)}/29500",
             world_size=len(dumps),
             taken_at=now_ns / 1e9,
             wait_s=25,

@@ -18,7 +18,7 @@ PR_SET_NAME = 15
 
 def pulse_of(pid, rank, since):
     started_tick = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[19])
-    fields = {"format_version": 1, "rank": rank, "world_size": 4, "store": "29500", "restart": "0"}
+    fields = {"format_version": 1, "rank": rank, "world_size": 4, "store": "29500"}
     fields |= {"wait": "", "pid": pid, "thread_id": 0, "started_tick": started_tick}
     return json.dumps({**fields, "at": time.monotonic(), "groups": {"0": [7, since]}})
 

@@ -19,7 +19,7 @@ def test_it_writes_each_groups_number_and_a_dump_on_request(fake_ranks):
     rank.stdin.flush()
     eventually(lambda: files.read().groups.get("1", [0])[0] == 7)
     pulse = files.read()
-    assert (pulse.rank, pulse.world, pulse.pid) == (2, "4/29500/0", rank.pid)
+    assert (pulse.rank, pulse.world, pulse.pid) == (2, "4/29500", rank.pid)
     assert pulse.groups["0"].sequence_number == 0
     assert pulse.groups["0"].moved_at < pulse.groups["1"].moved_at <= pulse.at
     assert not files.has_dump()

@@ -125,7 +125,7 @@ def test_real_processes_are_numbered_by_their_pulse_or_else_their_environment(tm
     try:
         with open(f"/proc/{with_pulse.pid}/stat") as stat:
             started_tick = int(stat.read().split()[21])
-        same = {"format_version": 1, "world_size": 8, "store": "", "restart": "0", "wait": ""}
+        same = {"format_version": 1, "world_size": 8, "store": "", "wait": ""}
         same |= {"pid": with_pulse.pid, "thread_id": 1, "at": 1, "groups": {}}
         for name, rank, tick in [("own", 5, started_tick), ("stale", 6, started_tick - 1)]:
             pulse = Pulse(rank=rank, started_tick=tick, **same)

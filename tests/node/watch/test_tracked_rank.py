@@ -12,7 +12,7 @@ from triage.node.watch.tracked_rank import TrackedRank
 
 
 def beat(files, at, groups):
-    identity = {"rank": 0, "world_size": 2, "store": "29500", "restart": "0", "wait": ""}
+    identity = {"rank": 0, "world_size": 2, "store": "29500", "wait": ""}
     process = {"pid": os.getpid(), "thread_id": 0, "started_tick": started_tick()}
     pulse = Pulse(format_version=1, at=at, groups=groups, **identity, **process)
     files.stem.with_suffix(".pulse").write_text(pulse.model_dump_json())

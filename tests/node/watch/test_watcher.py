@@ -60,7 +60,7 @@ def test_it_tells_each_way_of_working_from_each_way_of_being_stuck(fake_ranks):
     assert [dump.rank for dump in snapshot.dumps] == [0, 1, 2, 3]
     [main_thread] = snapshot.stacks[3].threads  # The pulse's own thread is left out.
     assert [frame.function for frame in main_thread] == ["stuck", "<module>"]
-    assert (snapshot.world, snapshot.node, snapshot.gaps) == ("4/29500/0", "n1", [])
+    assert (snapshot.world, snapshot.node, snapshot.gaps) == ("4/29500", "n1", [])
     assert not list(fake_ranks.folder.glob("*.dump"))
 
 
@@ -108,9 +108,11 @@ def test_a_resumption_a_death_and_a_restart_are_each_told(fake_ranks):
     assert next_snapshot(watcher, lambda s: s.is_quiet).ranks[0].process == "gone"
 
     fake_ranks.start(TICKS + "tick(world)", TORCHELASTIC_RESTART_COUNT="1")
-    forgotten = next_snapshot(watcher, lambda s: not s.is_quiet)
-    assert (forgotten.world, forgotten.ranks) == ("4/29500/0", [])
-    assert [rank.pulse.world for rank in watcher.ranks] == ["4/29500/1"]
+    restarted = next_snapshot(watcher, lambda s: not s.is_quiet)
+    [successor] = restarted.ranks
+    # Only a node whose own rank has failed counts the restart, so the world keeps its name.
+    assert (restarted.world, successor.process) == (moving.world, "running")
+    assert successor.is_newer_than(restarted.taken_at - moving.taken_at)
 
 
 def test_a_forged_damaged_or_left_over_pulse_has_no_process_read(fake_ranks):

@@ -33,7 +33,7 @@ def dumps_when_stalled(culprit):
 class RunningJob:
     """A job of four ranks, whose times are those of the service's clock."""
 
-    def __init__(self, site, job_id="7", world="4/29500/0", **fields):
+    def __init__(self, site, job_id="7", world="4/29500", **fields):
         self.site, self.world = site, world
         defaults = {"restart": 0, "user": "researcher", "started_at": site.clock.now()}
         self.attempt = RunningAttempt(job_id=job_id, **defaults | fields)

@@ -160,3 +160,21 @@ def test_another_replica_goes_on_where_one_stopped(site, start):
     successor.database.engine.dispose()
     site.settle()
     assert titles(site) == [RESUMED]
+
+
+@on_one_database
+def test_ranks_that_a_launcher_has_restarted_did_not_resume_and_may_hang_there_again(site, start):
+    job = start()
+    job.hang()
+    job.wait(20)
+    job.moved_at = site.clock.now()
+    successors = [job.moving(node) for node in NODES]
+    for report in successors:
+        [rank] = report.snapshot.ranks
+        report.snapshot.ranks = [rank.model_copy(update={"age_s": 10})]
+    job.send(*successors)
+    job.settle()
+    assert stall(site).state == "gone"
+    job.wait(30)
+    job.hang()
+    assert [listed.id for listed in hanging(site)] == [2]

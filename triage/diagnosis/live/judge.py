@@ -114,10 +114,15 @@ def _has_lost_a_rank(hang: Hang, world: World) -> bool:
     """A watcher leaves a rank out for a while after its process ends, and then says it is gone."""
     ranks, reporting = world.job.ranks, set(world.evidence.hosts.values())
     host_of = hang.verdict.details.hosts_by_rank()
-    return any(
-        ranks[rank].seen.process != "running" if rank in ranks else host_of.get(rank) in reporting
-        for rank in hang.seen_at
-    )
+
+    def is_lost(rank: int) -> bool:
+        if rank not in ranks:
+            return host_of.get(rank) in reporting
+        seen = ranks[rank].seen
+        was_restarted = seen.is_newer_than(world.taken_at[rank] - hang.seen_at[rank])
+        return seen.process != "running" or was_restarted
+
+    return any(map(is_lost, hang.seen_at))
 
 
 def _has_moved(world: World, rank: int, seen_at: float) -> bool:

@@ -190,7 +190,6 @@ def _identity(c10d: "Any") -> "dict[str, object]":
         "rank": c10d.get_rank(),
         "world_size": c10d.get_world_size(),
         "store": _store_name(c10d),
-        "restart": os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")[:10],
         "wait": os.environ.get("NCCL_TRIAGE_WAIT_S", "")[:20],
         "pid": os.getpid(),
         "started_tick": started_tick,

@@ -4,7 +4,9 @@ Only files in /proc that never block are read. `environ` and `mem` can, if the p
 """
 
 import contextlib
+import os
 import re
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -59,6 +61,11 @@ def state_of(pid: int, started_tick: int) -> str | None:
         if int(fields[19]) == started_tick and fields[0] not in "ZX":
             return fields[0]
     return None
+
+
+def age_s(started_tick: int) -> float:
+    since_boot_s = time.clock_gettime(time.CLOCK_BOOTTIME)
+    return max(since_boot_s - started_tick / os.sysconf("SC_CLK_TCK"), 0)
 
 
 def usage(pid: int, tree: ProcessTree, pulse_thread: int | None = None) -> Usage:

@@ -33,7 +33,6 @@ class Pulse(BaseModel):
     rank: Rank
     world_size: Annotated[int, Field(gt=0, le=MAX_RANKS)]
     store: Annotated[str, Field(max_length=60)]
-    restart: Annotated[str, Field(max_length=10)]
     wait: Annotated[str, Field(max_length=20)]  # The owner's NCCL_TRIAGE_WAIT_S, as it was typed.
     # These are the ids inside the rank's own PID namespace.
     pid: int
@@ -44,7 +43,8 @@ class Pulse(BaseModel):
 
     @property
     def world(self) -> str:
-        return printable(f"{self.world_size}/{self.store}/{self.restart}")
+        """torchrun's restart count is no part of this, since only a failed node raises it."""
+        return printable(f"{self.world_size}/{self.store}")
 
 
 class PulseFiles(NamedTuple):

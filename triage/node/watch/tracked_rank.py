@@ -91,6 +91,7 @@ class TrackedRank:
             effort=self.effort(now, wait_s),
             any_operation_s=max(now - self._last_move, 0),
             holds_gil=self._holds_gil,
+            age_s=processes.age_s(self._started_tick),
         )
 
     @property

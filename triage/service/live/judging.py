@@ -128,6 +128,7 @@ def _examine(look: _Look) -> None:
         _judge(look, {stored: current[stored] for stored in fresh if stored not in outdated})
     elif _are_gone(hang, current.values()):
         look.outcome = "gone"
+        _judge(look, current)  # Their successors may already hang too.
     else:
         look.shown_until = _shown_until(hang, current)
         if look.rank_count > look.stall.rank_count:  # Only more ranks can improve the verdict.
@@ -145,7 +146,14 @@ def _ranks_in(snapshot: Snapshot, hang: Hang) -> list[WatchedRank]:
     """Return those of a snapshot's ranks that took part in the hang, and that are still alive."""
     if hang.watcher and hang.watcher != (snapshot.node, snapshot.pod):
         return []
-    return [r for r in snapshot.ranks if r.rank in hang.seen_at and r.process != "gone"]
+    alive = (rank for rank in snapshot.ranks if not _has_exited(rank, snapshot, hang))
+    return [rank for rank in alive if rank.rank in hang.seen_at]
+
+
+def _has_exited(rank: WatchedRank, snapshot: Snapshot, hang: Hang) -> bool:
+    """Return whether the rank's process is gone, or a restart has replaced it since the alarm."""
+    since_alarm_s = snapshot.taken_at - hang.seen_at.get(rank.rank, snapshot.taken_at)
+    return rank.process == "gone" or rank.is_newer_than(since_alarm_s)
 
 
 def _shows(snapshot: Snapshot, hang: Hang) -> bool:
@@ -162,7 +170,7 @@ def _shown_until(hang: Hang, snapshots: _Snapshots) -> float:
 def _are_gone(hang: Hang, snapshots: Collection[Snapshot]) -> bool:
     """Return whether some node has lost all its ranks, and none has a rank of the hang left."""
     some_node_has_none = any(
-        all(rank.process == "gone" for rank in snapshot.ranks) for snapshot in snapshots
+        all(_has_exited(rank, snapshot, hang) for rank in snapshot.ranks) for snapshot in snapshots
     )
     return some_node_has_none and not any(_ranks_in(snapshot, hang) for snapshot in snapshots)
 
