@@ -229,6 +229,12 @@ def checkpoint(rank):
         torch.save(SlowToSave(), os.devnull)
 
 
+@job(size=3)
+def crossed_at_first_use(rank):
+    first, second = dist.new_group(), dist.new_group()
+    step(second if rank == 1 else first)
+
+
 def run_rank(name, rank, store):
     function, size, _ = JOBS[name]
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=size)

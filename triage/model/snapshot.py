@@ -27,6 +27,10 @@ class Effort(BaseModel, frozen=True):
     other_threads_cpu_s: Amount  # Without the pulse, and the threads that are known to poll.
     io_bytes: Amount  # Read or written, in files, pipes and TCP sockets.
     stack_count: Annotated[int, Field(ge=0)]  # How many different stacks its main thread had.
+    main_thread_cpu_s: Amount = 0
+    wake_count: Amount = 0  # How often its main thread slept or blocked, and then went on.
+    # How many samples found its main thread reading a socket, and woken since the last sample.
+    answer_count: Amount = 0
 
 
 class WatchedRank(BaseModel, frozen=True):

@@ -67,9 +67,12 @@ def send_and_recv(rank: int) -> None:
             dist.send(activations, dst=rank + 1)
 
 
-@case("hang", culprits=(2,), ranks=3)
+@case("hang", culprits=(), ranks=3)
 def recv_that_nobody_sends(rank: int) -> None:
-    """Rank 2 expects a tensor from rank 0, which has gone on to the next step with rank 1."""
+    """Rank 2 expects a tensor from rank 0, which has gone on to the next step with rank 1.
+
+    A send that rank 0 has skipped would look the same, so the verdict must blame nobody.
+    """
     with between_epochs():
         if rank == 2:
             record("began")

@@ -32,6 +32,7 @@ HANGS = {
     "one_rank_only": ("collective_mismatch", [0], "alone", "Only rank 0 on n1 called barrier"),
     "extra_gather": ("collective_mismatch", [1], "gather", "called all_gather"),
     "crossed_groups": ("deadlock", [2], "step", "wait on each other"),
+    "crossed_at_first_use": ("deadlock", [1], "step", "where the others called all_reduce"),
     "one_group_moves": ("rank_stalled", [1], "block", "Rank 1 on n1 was in block"),
 }
 PAUSES = ("all_idle", "evaluation", "checkpoint")

@@ -154,3 +154,19 @@ def test_a_wait_in_c_gets_a_frame_and_other_waits_do_not(fake_ranks):
     snapshot = next_snapshot(watcher_of(fake_ranks), lambda s: len(quiet_ranks(s)) == 3)
     innermost = [stack.threads[0][0].function for stack in snapshot.stacks]
     assert innermost == ["Work.wait", "Condition.wait", "<module>"]
+
+
+def test_a_socket_that_answers_is_told_from_one_that_is_silent(fake_ranks):
+    reads = """import socket
+ours, theirs = socket.socketpair()
+def serve():
+    while {}:
+        time.sleep(0.3)
+        theirs.send(b"ok\\n")
+threading.Thread(target=serve).start()
+for line in ours.makefile("rb"): pass
+"""
+    fake_ranks.start(reads.format(True), RANK="0")
+    fake_ranks.start(reads.format(False), RANK="1")
+    snapshot = next_snapshot(watcher_of(fake_ranks), lambda s: len(quiet_ranks(s)) == 2)
+    assert [rank.effort.answer_count >= 2 for rank in snapshot.ranks] == [True, False]

@@ -39,6 +39,8 @@ def add_reasons(case: Case, finding: Finding) -> Finding:
         # A skipped call pairs the later ones wrongly, which may show only as a wrong size.
         cause = "collective_mismatch" if isinstance(finding, WrongSize) else finding.cause
         return replace(finding, cause=cause, caught=caught)
+    if any(frames.is_point_to_point(side.stack) for side in sides):
+        return finding  # The common bugs are all about collectives.
     bugs = [bug for bug in case.evidence.common_bugs if finding.cause in bug.causes]
     return replace(finding, common_bugs=recognise(bugs, *sides))
 

@@ -20,6 +20,8 @@ class Deadlock(Finding):
     cycle: Sequence[Wait] = ()
     # The call that a culprit made out of turn, and the one that it usually makes first.
     out_of_turn: tuple[Op, Op] | None = None
+    # With no history to go by: a culprit's call, and the one that most ranks made.
+    against_the_rest: tuple[Op, Op] | None = None
 
 
 def find(case: Case, _: Sequence[Finding]) -> Iterator[Finding]:
@@ -32,6 +34,7 @@ def find(case: Case, _: Sequence[Finding]) -> Iterator[Finding]:
     smallest_sides = sorted((wait.ranks for wait in cycle), key=len)[:4]
     strayed = (collective_mismatch.out_of_step(case, side) for side in smallest_sides)
     finding = _blame_order(case, ops) or next(filter(None, strayed), None)
+    finding = finding or _blame_minority(case, cycle)
     if finding is None:
         finding = Deadlock(
             confidence="low",
@@ -62,6 +65,29 @@ def _blame_order(case: Case, ops: list[Op]) -> Finding | None:
         operation=op.name,
         stack=op.stack,
         out_of_turn=(op, usual),
+    )
+
+
+def _blame_minority(case: Case, cycle: Sequence[Wait]) -> Finding | None:
+    """Name the few ranks that differ, where two groups with the same members wait on each other.
+
+    Those members must all make their calls in one order, so this is as in a mismatch.
+    """
+    if len(cycle) != 2 or any(wait.op.call.p2p or wait.op.group.inferred for wait in cycle):
+        return None
+    few, most = sorted(cycle, key=lambda wait: len(wait.ranks))
+    members = few.op.group.members
+    if members != most.op.group.members or 2 * len(most.ranks) <= len(members):
+        return None
+    # If the groups have been used before, their history decides, and that has named nobody.
+    if any(wait.op.seq > 1 for wait in cycle):
+        return None
+    return Deadlock(
+        confidence="medium",
+        culprits=frozenset(few.ranks),
+        operation=few.op.name,
+        stack=few.op.stack,
+        against_the_rest=(few.op, most.op),
     )
 
 

@@ -20,6 +20,7 @@ _COLLECTIVES = "torch/distributed/distributed_c10d.py"
 # The watcher adds this frame, which Python does not show, to a rank in `irecv(...).wait()`.
 WORK_WAIT = Frame("Work.wait", "torch/distributed/(C++)", 0)
 _POINT_TO_POINT = ("send", "recv", "isend", "irecv", "batch_isend_irecv", "_wait_batch_p2p")
+_SOCKET_READ = r"(?:/socket|/ssl|httpcore/_backends/sync)\.py:(?:\w+\.)?(?:read|readinto|recv)$"
 _FILE_LIBRARIES = re.compile(
     r"torch/(?:serialization|distributed/checkpoint/(?:filesystem|_fsspec))"
     r"|-packages/(?:safetensors|fsspec|h5py|pyarrow|PIL)/"
@@ -131,6 +132,10 @@ def is_point_to_point(stack: Stack) -> bool:
 
 def waits_for_data_loader(stack: Stack) -> bool:
     return any(frame.file.endswith("utils/data/dataloader.py") for frame in inner_frames(stack))
+
+
+def reads_a_socket(stack: Stack) -> bool:
+    return has_frame(stack[:1], _SOCKET_READ)
 
 
 def handles_files(stack: Stack) -> bool:

@@ -146,6 +146,15 @@ def deadlock(case: Case, finding: Deadlock) -> Account:
     for wait in finding.cycle[:4]:
         waiters, awaited = name_ranks(wait.ranks), name_ranks(wait.laggards)
         links.append(seen(f"{waiters} waited for {awaited} in {operation(wait.op)}", wait.op))
+    if finding.against_the_rest:
+        op, theirs = finding.against_the_rest
+        return Account(
+            f"{who(case, finding.culprits)} called {call(op)} on {group_name(op.group)} where the "
+            f"others called {call(theirs)} on {group_name(theirs.group)}, so the ranks wait on "
+            "each other",
+            links,
+            [stack_view(wait.ranks, wait.op.stack, "waited here") for wait in finding.cycle],
+        )
     if finding.out_of_turn is None:
         return Account(
             f"{who(case, finding.candidates)} wait on each other across groups, and the history "

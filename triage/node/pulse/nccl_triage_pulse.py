@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 BEAT_S = 1.0
 _LOOKS_FOR_A_REQUEST_IN_A_BEAT = 2
 _LONGEST_EXIT_DELAY_S = 3
+_MOST_MEMBERS_LISTED = 512
 _C10D = "torch.distributed.distributed_c10d"
 _PR_SET_PTRACER = 0x59616D61
 
@@ -140,6 +141,7 @@ class _Pulse:
             groups[name] = (number, moved_at if number == number_before else now)
         self._groups = groups
         beat = {"thread_id": _thread.get_native_id(), "at": now, "groups": groups}
+        beat["members"] = _members_of_cpu_groups(self._c10d)
         self._write("pulse", self._to_json({**self._identity, **beat}).encode())
 
     def _dump(self) -> bytes:
@@ -217,3 +219,16 @@ def _sequence_numbers(c10d: "Any") -> "dict[str, int]":
         except Exception:
             pass  # Only some backends count.
     return numbers
+
+
+def _members_of_cpu_groups(c10d: "Any") -> "dict[str, list[int]]":
+    """List what Gloo's dump leaves out. Without it, a rank that has not come yet is no member."""
+    members = {}
+    try:
+        world = c10d._world
+        for group, ranks in list(world.pg_group_ranks.items()):
+            if "nccl" not in world.pg_backend_config[group] and len(ranks) <= _MOST_MEMBERS_LISTED:
+                members[world.pg_names[group]] = list(ranks)
+    except Exception:
+        pass
+    return members

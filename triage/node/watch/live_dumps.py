@@ -3,11 +3,12 @@
 import time
 from collections.abc import Mapping
 
-from triage.model.facts.dump import RankDump
+from triage.model.facts.dump import Group, RankDump
 from triage.model.facts.gap import Gap
-from triage.node.watch.pulse_files import PulseFiles
+from triage.node.watch.pulse_files import Pulse, PulseFiles
 from triage.readers.job_files import JobFileReader, Source
 from triage.readers.known_issues.catalogue import Catalogue
+from triage.util.ranges import fold_ranks
 
 _ANSWER_TIME_LIMIT_S = 4
 
@@ -36,4 +37,14 @@ def take_dumps(ranks: Mapping[int, PulseFiles], gaps: list[Gap]) -> list[RankDum
     for files in ranks.values():
         files.remove("dump")
     gaps += facts.gaps
+    for dump in facts.dumps:
+        if dump.rank in ranks and (pulse := ranks[dump.rank].read()):
+            dump.groups = [_with_members(group, pulse) for group in dump.groups]
     return facts.dumps
+
+
+def _with_members(group: Group, pulse: Pulse) -> Group:
+    members = pulse.members.get(group.name, [])
+    if group.members or pulse.rank not in members:
+        return group
+    return group._replace(members=fold_ranks(members))

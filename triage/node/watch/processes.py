@@ -26,6 +26,8 @@ class Usage(NamedTuple):
     cpu_s: float
     other_threads_cpu_s: float
     io_bytes: int
+    main_thread_cpu_s: float = 0
+    wake_count: int = 0
 
 
 class ProcessTree:
@@ -89,7 +91,20 @@ def usage(pid: int, tree: ProcessTree, pulse_thread: int | None = None) -> Usage
         with contextlib.suppress(*UNREADABLE):
             cpu_s += sum(descendant.cpu_times()[:4])  # With the children that it has reaped.
             io_bytes += _io_bytes(descendant.pid)
-    return Usage(cpu_s, other_threads_cpu_s, io_bytes)
+    return Usage(cpu_s, other_threads_cpu_s, io_bytes, _main_thread_cpu_s(pid), _wake_count(pid))
+
+
+def _main_thread_cpu_s(pid: int) -> float:
+    """Read the scheduler's own count. The usual one is in hundredths, which is too coarse."""
+    try:
+        return int(_read(pid, "schedstat").split()[0]) / 1e9
+    except FileNotFoundError:  # Some kernels are built without it.
+        return 0
+
+
+def _wake_count(pid: int) -> int:
+    count = re.search(r"^voluntary_ctxt_switches:\s*(\d+)", _read(pid, "status"), re.MULTILINE)
+    return int(count[1]) if count else 0
 
 
 def _io_bytes(process: int | str) -> int:

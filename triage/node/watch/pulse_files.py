@@ -40,6 +40,7 @@ class Pulse(BaseModel):
     started_tick: int  # When its process started, as /proc/PID/stat gives that.
     at: Amount
     groups: dict[str, GroupCount]
+    members: dict[str, list[Rank]] = {}  # Of the groups on Gloo.
 
     @property
     def world(self) -> str:

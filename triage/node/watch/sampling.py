@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from triage.diagnosis.state import frames
 from triage.model.facts.dump import Stack
 from triage.model.facts.stack import MAX_STACKS
 from triage.model.snapshot import Effort
@@ -59,13 +60,23 @@ def effort_in(samples: Sequence[Sample]) -> Effort:
         for counter, count in after.traffic.items():
             io_bytes += max(count - before.traffic.get(counter, 0), 0)
         other_threads_cpu_s += after.usage.other_threads_cpu_s - before.usage.other_threads_cpu_s
+    first, last = samples[0], samples[-1]
     return Effort(
-        span_s=samples[-1].at - samples[0].at,
+        span_s=last.at - first.at,
         cpu_s=cpu_s,
         other_threads_cpu_s=max(other_threads_cpu_s, 0),
         io_bytes=io_bytes,
         stack_count=len({sample.main_stack for sample in samples} - {None}),
+        main_thread_cpu_s=max(last.usage.main_thread_cpu_s - first.usage.main_thread_cpu_s, 0),
+        wake_count=max(last.usage.wake_count - first.usage.wake_count, 0),
+        answer_count=sum(_was_answered(*pair) for pair in itertools.pairwise(samples)),
     )
+
+
+def _was_answered(before: Sample, after: Sample) -> bool:
+    """A thread that reads from a dead server never wakes. One that makes many requests does."""
+    has_woken = after.usage.wake_count > before.usage.wake_count
+    return has_woken and frames.reads_a_socket(after.main_stack or ())
 
 
 def stacks_of_children(pid: int, tree: ProcessTree) -> list[Stack]:
