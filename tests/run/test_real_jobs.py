@@ -47,7 +47,7 @@ def test_the_tasks_of_a_step_give_one_verdict_and_all_end_once_it_is_confirmed(s
     step |= {"WORLD_SIZE": "2", "SLURM_JOB_ID": "7", "SLURM_STEP_NUM_TASKS": "2"}
     tasks = [
         start(
-            *("--wait", WAIT_S, "--on-hang", "end", "--", sys.executable, JOB),
+            *("--wait", 2, "--on-hang", "end", "--", sys.executable, JOB),
             env=step | {"RANK": rank, "SLURM_PROCID": rank, "SLURMD_NODENAME": f"n{rank}"},
         )
         for rank in "01"

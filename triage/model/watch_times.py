@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-DEFAULT_WAIT_S = 25.0
+DEFAULT_WAIT_S = 15.0
 SHORTEST_WAIT_S = 2.0
 LONGEST_WAIT_S = 86400.0
 
@@ -26,8 +26,11 @@ class WatchTimes(NamedTuple):
 
     @property
     def confirm_s(self) -> float:
-        """A hang is confirmed if it still stands this long after the first alarm."""
-        return 2 * self.wait_s
+        """A hang is confirmed if it still stands this long after the first alarm.
+
+        A false alarm costs one message, but to end a healthy job costs far more.
+        """
+        return 5 * min(self.wait_s, DEFAULT_WAIT_S)
 
     @property
     def _usual_wait_s(self) -> float:

@@ -27,7 +27,7 @@ def started_tick():
 def seen_after(tmp_path, groups):
     """Follow a rank whose one operation was at 100 s, and that has these groups at 130 s."""
     files = PulseFiles(tmp_path / "rank")
-    rank = TrackedRank(files, beat(files, 100, {"0": (1, 100)}), os.getpid(), WatchTimes())
+    rank = TrackedRank(files, beat(files, 100, {"0": (1, 100)}), os.getpid(), WatchTimes(25))
     beat(files, 130, groups)
     rank.refresh(130)
     seen = rank.as_watched(130, wait_s=25)
@@ -44,7 +44,7 @@ def test_a_group_that_moves_shows_beside_the_one_that_has_stopped(tmp_path):
 
 def test_a_busy_rank_does_not_look_still_after_a_short_suspension_of_the_whole_job(tmp_path):
     files, groups = PulseFiles(tmp_path / "rank"), {"0": (1, 100)}
-    rank = TrackedRank(files, beat(files, 100, groups), os.getpid(), WatchTimes())
+    rank = TrackedRank(files, beat(files, 100, groups), os.getpid(), WatchTimes(25))
     cpu_s_at = {at: at - 105 for at in range(105, 130, 3)} | {155: 25}
     for at, cpu_s in cpu_s_at.items():
         beat(files, at, groups)
