@@ -10,7 +10,7 @@ from tests.service.live.conftest import NODES, WORKING, hanging, on_one_database
 from triage.client import Refused
 from triage.service import retention
 from triage.service.clock import DAY_S
-from triage.service.live import intake, judging, stored_snapshots
+from triage.service.live import intake, judging, stalls, stored_snapshots
 from triage.service.store.tables import RunningRow, SnapshotRow, StallRow
 
 
@@ -56,6 +56,36 @@ def test_a_node_speaks_only_for_itself_and_within_the_limits(site, start, monkey
     job.world = "another"
     with pytest.raises(Refused, match="job 7 is over the limit of 1 worlds"):
         job.hang()
+
+
+def test_a_job_of_many_worlds_has_only_so_much_room_for_each_node(site, start, monkeypatch):
+    job, other = start("1"), start("2")
+    size = len(zstandard.compress(job.quiet("n1").model_dump_json().encode()))
+    monkeypatch.setattr(intake, "MAX_BYTES_OF_A_NODE", size * 5 // 2)
+    for world in "abab":  # A snapshot that replaces another takes no more room.
+        job.world = world
+        job.send(job.quiet("n1"))
+    job.world = "c"
+    with pytest.raises(Refused, match="job 1 is over the limit of .* snapshots from one node"):
+        job.send(job.quiet("n1"))
+    job.send(job.quiet("n2"), job.moving("n1"), other.quiet("n1"))
+    assert stored(site) == [5, 2, 0]
+
+
+def test_a_job_that_stalls_all_the_time_has_only_so_many_stored(site, start, monkeypatch, caplog):
+    monkeypatch.setattr(stalls, "MAX_IN_A_DAY", 2)
+    job, other = start("1"), start("2")
+    for line in (41, 42, 43):
+        job.hang(line=line)
+        job.resume()
+    other.hang()
+    assert titles(site) == ["Job 1 has resumed", "Job 1 has resumed", "Job 2 seems stuck"]
+    assert caplog.text.count("job 1 has reached the limit of 2 stalls a day") == 1
+
+    job.wait(DAY_S)
+    job.resume()
+    job.hang(line=44)
+    assert [listed.job_id for listed in hanging(site)] == ["1"]
 
 
 @on_one_database

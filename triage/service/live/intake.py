@@ -20,6 +20,7 @@ from triage.service.store.tables import AttemptRow, RunningRow, SnapshotRow, Wor
 from triage.util.errors import TriageError
 
 MAX_WORLDS = 1000  # Of one attempt, at one time.
+MAX_BYTES_OF_A_NODE = 32 << 20  # Of one attempt's stored snapshots, in all of its worlds.
 # A snapshot counts until its watcher has missed two turns, and a little longer.
 _TURNS_MISSED = 2
 _SLACK_S = 15
@@ -60,6 +61,7 @@ class _Intake:
         self._ended: dict[tuple[str, str], list[AttemptRow]] = {}
         self._worlds: dict[tuple[int, str], WorldRow] = {}
         self._latest: dict[tuple[int, str, str], dict[str, Any]] = {}  # By world and watcher.
+        self._bytes_in_other_worlds: dict[int, dict[str, int]] = {}  # By world, and then by node.
 
     def add(self, cluster: str, report: SnapshotReportOutline, body: bytes) -> None:
         running = self._running_row(cluster, report)
@@ -68,6 +70,8 @@ class _Intake:
         self._learn(running, report)
         snapshot = report.snapshot
         world = self._world(running, _world_name(report), snapshot.world_size)
+        if snapshot.is_quiet:  # Word that the ranks move again is small, and must get through.
+            self._require_room(running, world, snapshot.node, len(body))
         world.revision += 1
         world.due_at = world.due_at or self._now
         world.heard_at = self._now
@@ -144,6 +148,21 @@ class _Intake:
         row.started_at = min(row.started_at, attempt.started_at)
         row.taken_at = max(row.taken_at, report.snapshot.taken_at)
         row.heard_at = self._now
+
+    def _require_room(self, running: RunningRow, world: WorldRow, node: str, size: int) -> None:
+        """A job's user can make up worlds, and fill each one's snapshot with dumps."""
+        if world.id not in self._bytes_in_other_worlds:
+            by_node = (
+                select(SnapshotRow.node, func.sum(func.length(SnapshotRow.body)))
+                .join(WorldRow)
+                .where(WorldRow.running_id == running.id, WorldRow.id != world.id)
+                .group_by(SnapshotRow.node)
+            )
+            rows = self._session.execute(by_node)
+            self._bytes_in_other_worlds[world.id] = {name: total for name, total in rows}
+        if self._bytes_in_other_worlds[world.id].get(node, 0) + size > MAX_BYTES_OF_A_NODE:
+            limit = f"{MAX_BYTES_OF_A_NODE >> 20} MiB of snapshots from one node"
+            raise TriageError(f"job {running.job_id} is over the limit of {limit}")
 
     def _world(self, running: RunningRow, name: str, size: int) -> WorldRow:
         if (running.id, name) not in self._worlds:

@@ -12,11 +12,12 @@ Each change rewrites the owner's message. A stall is no incident, and the policy
 
 import logging
 
-from sqlalchemy import exists, select
+from sqlalchemy import exists, func, select
 from sqlalchemy.orm import Session, undefer
 
 from triage.diagnosis.live.judge import Hang
 from triage.model.admin_api import StallState
+from triage.service.clock import DAY_S
 from triage.service.context import Context
 from triage.service.live import messages
 from triage.service.store.tables import RunningRow, StallRow, WorldRow
@@ -24,16 +25,26 @@ from triage.util.ranges import fold_ranks
 
 MAY_STAND: tuple[StallState, ...] = ("hanging", "unheard")
 WITH_HANG = undefer(StallRow.hang)
+MAX_IN_A_DAY = 100  # Of one attempt. Each is kept for as long as an incident.
 
 log = logging.getLogger(__name__)
 
 
 def new(
     context: Context, session: Session, world: WorldRow, hang: Hang, rank_count: int
-) -> StallRow:
-    """Store a new stall. Its owner is told once it is passed to `keep_standing`."""
+) -> StallRow | None:
+    """Store a new stall, unless its attempt has had too many.
+
+    Its owner is told once it is passed to `keep_standing`.
+    """
     now = context.clock.now()
     running = session.get_one(RunningRow, world.running_id)
+    of_attempt = select(func.count()).where(StallRow.running_id == running.id)
+    count = session.scalar(of_attempt.where(StallRow.raised_at > now - DAY_S)) or 0
+    if count >= MAX_IN_A_DAY:
+        return None
+    if count + 1 == MAX_IN_A_DAY:
+        log.warning("job %s has reached the limit of %d stalls a day", running.job_id, MAX_IN_A_DAY)
     stall = StallRow(
         running_id=running.id,
         world=world.name,
