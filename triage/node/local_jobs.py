@@ -76,7 +76,7 @@ class WatchableJobs(Protocol):
         """Return the job's attempt, with those names that are costly to find out.
 
         It is called once, before the first snapshot that has rank 0, or before the first of all if
-        the job's id is not sure. It may raise TriageError.
+        the job's id is not sure. It may raise TriageError, and for such a job is then called again.
         """
 
 

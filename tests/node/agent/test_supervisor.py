@@ -2,14 +2,17 @@
 
 import os
 import re
+import subprocess
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from tests.node.agent.fake_rank import pulse_of
 from tests.support.waiting import eventually
-from triage.node.agent.watching import privileges
+from triage.node.agent.watching import privileges, watcher_process
+from triage.util.errors import TriageError
 
 ALICE, BOB = 61001, 61003
 PTRACE = 1 << 19
@@ -53,6 +56,31 @@ def test_a_forged_pulse_gets_no_process_of_another_user_or_job_read(node):
     assert capabilities_of(watcher) == {PTRACE}
     node.until(lambda: len(node.reports) > 1)
     assert node.described_jobs == [("1", False)]
+
+
+def test_the_capability_reads_no_child_of_a_rank_that_is_another_users(node):
+    job = node.add_job("1", ALICE)
+    children = [node.start_rank(job, 0, uid) for uid in (ALICE, BOB)]  # As after `sudo`.
+    script = f"""
+from triage.node.agent.watching import privileges
+from triage.node.watch import py_spy
+privileges.become(privileges.User({ALICE}, {ALICE}, ()), with_ptrace=True)
+for answer in map(py_spy.read_stacks({children}).get, {children}):
+    print(answer.threads[0][0].function if isinstance(answer, py_spy.Stacks) else answer)
+"""
+    python = watcher_process.COMMAND[:-2]
+    printed = subprocess.check_output([*python, "-c", script], cwd="/", text=True)
+    assert printed.splitlines() == ["load_batch", "it is another user's process"]
+
+
+def test_a_job_whose_id_is_unsure_is_not_reported_until_the_scheduler_has_answered(node):
+    job = node.add_job("2", ALICE, pulse_folder=..., unsure_id_mark=...)
+    answers = [TriageError("it is busy"), job.attempt.model_copy(update={"job_id": "1"})]
+    node.described = Mock(side_effect=answers)
+    node.start_rank(job, 1)
+    node.start(watch_jobs=True)
+
+    assert node.until(lambda: node.reports)[0].attempt.job_id == "1"
 
 
 @pytest.mark.parametrize("uid", [ALICE, 0])

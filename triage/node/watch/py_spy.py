@@ -5,13 +5,17 @@ local variables, which may hold secrets. It runs with the rights of its caller, 
 job's user.
 """
 
+import os
+import re
 import subprocess
 import time
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import files
+from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from triage.model.facts.dump import Frame, Stack
@@ -23,6 +27,7 @@ from triage.util.text import printable
 TIME_LIMIT_S = 5
 _AT_ONCE = 16
 _TRIES = 3  # Without a pause, the stack of a busy process can change under the reader.
+_CAP_SYS_PTRACE = 1 << 19
 
 
 class Stacks(NamedTuple):
@@ -58,11 +63,30 @@ _THREADS = TypeAdapter(list[_Thread])
 def read_stacks(pids: Sequence[int]) -> dict[int, Stacks | TriageError]:
     """Return each process's stacks, or the reason why there are none."""
     answers: dict[int, Stacks | TriageError] = {}
+    if _is_a_user_who_could_read_anyone():
+        refusal = Forbidden("it is another user's process")
+        answers = dict.fromkeys(filter(_is_another_users, pids), refusal)
+        pids = [pid for pid in pids if pid not in answers]
     for _ in range(_TRIES):
         for start in range(0, len(pids), _AT_ONCE):
             answers |= _read_at_once(pids[start : start + _AT_ONCE])
         pids = [pid for pid in pids if isinstance(answers[pid], _MayWorkNextTime)]
     return answers
+
+
+def _is_a_user_who_could_read_anyone() -> bool:
+    """The agent lends a watcher CAP_SYS_PTRACE, and the kernel then no longer tells users apart."""
+    status = Path("/proc/self/status").read_text(errors="replace")
+    ambient = re.search(r"^CapAmb:\s*(\w+)", status, re.MULTILINE)
+    return os.geteuid() != 0 and bool(ambient and int(ambient[1], 16) & _CAP_SYS_PTRACE)
+
+
+def _is_another_users(pid: int) -> bool:
+    """A rank's child may be, as after `sudo`. So may a rank that has run a setuid program."""
+    try:
+        return set(psutil.Process(pid).uids()) != {os.geteuid()}
+    except psutil.Error:
+        return False  # It has ended, which py-spy will say.
 
 
 def _read_at_once(pids: Sequence[int]) -> dict[int, Stacks | TriageError]:

@@ -106,9 +106,12 @@ class _Watch:
         has_rank_0 = any(seen.rank == 0 for seen in snapshot.ranks)
         id_is_unsure = job.unsure_id_mark and os.path.lexists(job.unsure_id_mark)
         if not self._is_described and (has_rank_0 or id_is_unsure):
-            self._is_described = True
             try:
                 self._attempt = self._jobs.described(job)
             except TriageError as error:
+                if id_is_unsure:  # Under a wrong id, its ranks would be judged apart from the rest.
+                    log.warning("job %s cannot be reported yet: %s", job.attempt.job_id, error)
+                    return
                 log.warning("job %s is reported without its name: %s", job.attempt.job_id, error)
+            self._is_described = True
         self._sender.offer(job.id, SnapshotReport(attempt=self._attempt, snapshot=snapshot))
