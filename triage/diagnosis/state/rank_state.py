@@ -328,7 +328,8 @@ def _duration_ms(facts: _Facts) -> float | None:
     trace = facts.trace
     if trace is None or trace.is_logged or trace.last is None:
         return None
-    if facts.captured:
+    # A rank that was read while its job ran may have done much since its dump.
+    if facts.captured and facts.captured.why != "running":
         seen_ms = facts.captured.at * 1000
     elif trace.dump.written_ns is not None:
         seen_ms = trace.dump.written_ns / 1e6
