@@ -66,7 +66,7 @@ def test_a_job_of_many_worlds_has_only_so_much_room_for_each_node(site, start, m
         job.world = world
         job.send(job.quiet("n1"))
     job.world = "c"
-    with pytest.raises(Refused, match="job 1 is over the limit of .* snapshots from one node"):
+    with pytest.raises(Refused, match=r"job 1 is over the limit of .* snapshots from one node"):
         job.send(job.quiet("n1"))
     job.send(job.quiet("n2"), job.moving("n1"), other.quiet("n1"))
     assert stored(site) == [5, 2, 0]
