@@ -74,6 +74,7 @@ class Snapshot(SnapshotOutline):
     """One watcher's ranks of one world. It replaces that watcher's earlier snapshots of the world.
 
     A watcher sends snapshots while some rank is quiet, and one more when none is any longer.
+    If some rank had not moved by then, another follows once all have.
     """
 
     # These are of the quiet ranks alone.

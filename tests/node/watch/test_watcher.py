@@ -170,3 +170,39 @@ for line in ours.makefile("rb"): pass
     fake_ranks.start(reads.format(False), RANK="1")
     snapshot = next_snapshot(watcher_of(fake_ranks), lambda s: len(quiet_ranks(s)) == 2)
     assert [rank.effort.answer_count >= 2 for rank in snapshot.ranks] == [True, False]
+
+
+def has_moved(snapshot):
+    return snapshot.ranks[0].quiet_s < TIMES.wait_s
+
+
+def let_it_go_on(rank):
+    rank.stdin.write("\n")
+    rank.stdin.flush()
+
+
+def test_a_watchers_successor_tells_of_a_resumption_once_and_of_a_healthy_job_never(fake_ranks):
+    rank = fake_ranks.start(TICKS + "input()\ntick(world)")
+    fake_ranks.start(TICKS + "tick(world)", MASTER_PORT="29501")
+    assert next_snapshot(watcher_of(fake_ranks)).is_quiet
+    let_it_go_on(rank)
+
+    successor = watcher_of(fake_ranks)
+    snapshots = eventually(successor.step)
+    assert [(each.world, has_moved(each)) for each in snapshots] == [("4/29500", True)]
+    assert (successor.step(), len(successor.ranks)) == ([], 2)
+
+
+def test_a_stopped_rank_that_moves_only_a_moment_after_it_is_continued_is_told_of(fake_ranks):
+    stop = "time.sleep(1.5)\nos.kill(os.getpid(), signal.SIGSTOP)\n"
+    rank = fake_ranks.start(TICKS + stop + "input()\ntick(world)")
+    watcher = watcher_of(fake_ranks)
+    next_snapshot(watcher, lambda s: s.is_quiet and s.ranks[0].process == "stopped")
+    rank.send_signal(signal.SIGCONT)
+    assert not has_moved(next_snapshot(watcher, lambda s: not s.is_quiet))
+
+    let_it_go_on(rank)
+    [files] = list_pulses(fake_ranks.folder)
+    counts = files.read().groups
+    eventually(lambda: files.read().groups != counts)
+    next_snapshot(watcher, has_moved)

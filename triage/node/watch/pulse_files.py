@@ -68,16 +68,29 @@ class PulseFiles(NamedTuple):
 
     def ask_for_dump(self) -> None:
         self.remove("dump")
-        with contextlib.suppress(OSError):
-            os.close(os.open(self._with("request"), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
+        self._create("request")
 
     def has_dump(self) -> bool:
         return os.path.lexists(self.dump)
+
+    def mark_as_reported(self) -> None:
+        """Leave word for a later watcher that a snapshot has shown this rank as quiet."""
+        self._create("reported")
+
+    def was_reported(self) -> bool:
+        return os.path.lexists(self._with("reported"))
+
+    def remove_all(self) -> None:
+        self.remove("pulse", "dump", "request", "reported")
 
     def remove(self, *suffixes: str) -> None:
         for suffix in suffixes:
             with contextlib.suppress(OSError):
                 self._with(suffix).unlink()
+
+    def _create(self, suffix: str) -> None:
+        with contextlib.suppress(OSError):
+            os.close(os.open(self._with(suffix), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
 
     def _with(self, suffix: str) -> Path:
         return self.stem.with_name(f"{self.stem.name}.{suffix}")

@@ -53,7 +53,7 @@ class Watcher:
             by_world[rank.pulse.world].append(rank)
         for name, ranks in by_world.items():
             if name not in self._worlds:
-                self._worlds[name] = World(ranks[0].pulse, self._place, self._times)
+                self._worlds[name] = World(ranks, self._place, self._times)
         snapshots = [world.look(by_world.get(name, [])) for name, world in self._worlds.items()]
         self._worlds = {name: self._worlds[name] for name in by_world}
         return [snapshot for snapshot in snapshots if snapshot]
@@ -68,7 +68,7 @@ class Watcher:
             pid = processes.find(pulse.pid, pulse.started_tick, self._is_of_job)
             if pid is None or processes.state_of(pid, pulse.started_tick) is None:
                 self._strangers.add(files)
-                files.remove("pulse", "dump", "request")
+                files.remove_all()
             else:
                 self._ranks[files] = TrackedRank(files, pulse, pid, self._times)
 
@@ -84,7 +84,7 @@ class Watcher:
             is_long_gone = now - rank.pulse.at > 8 * self._times.wait_s
             if has_successor or (is_long_gone and rank.pulse.world not in live_worlds):
                 del self._ranks[rank.files]
-                rank.files.remove("pulse", "dump", "request")
+                rank.files.remove_all()
 
     def _sample(self) -> None:
         now = time.monotonic()

@@ -15,7 +15,6 @@ from triage.model.watch_times import LONGEST_WAIT_S, WatchTimes
 from triage.node.pulse import WAIT_VARIABLE
 from triage.node.watch.live_dumps import take_dumps
 from triage.node.watch.processes import ProcessTree
-from triage.node.watch.pulse_files import Pulse
 from triage.node.watch.py_spy import Stacks
 from triage.node.watch.sampling import stacks_of_children
 from triage.node.watch.tracked_rank import TrackedRank
@@ -34,7 +33,8 @@ class Place(NamedTuple):
 class World:
     """The ranks that one watcher has of one world."""
 
-    def __init__(self, pulse: Pulse, place: Place, times: WatchTimes) -> None:
+    def __init__(self, ranks: Sequence[TrackedRank], place: Place, times: WatchTimes) -> None:
+        pulse = ranks[0].pulse
         self._name = pulse.world
         self._size = pulse.world_size
         self._place = place
@@ -44,16 +44,25 @@ class World:
         self._most_apart_s = max(times.window_s, self._least_apart_s)
         self._told: dict[int, object] = {}  # What the last snapshot said of each quiet rank.
         self._told_at = -math.inf
+        # An alarm may stand until a snapshot shows that the ranks have moved. An earlier watcher
+        # may have raised it, and a rank that is no longer quiet may not have moved yet.
+        self._may_have_an_alarm = any(rank.files.was_reported() for rank in ranks)
 
     def look(self, ranks: Sequence[TrackedRank]) -> Snapshot | None:
-        """Return a snapshot if the quiet ranks have news, or have long had none."""
+        """Return a snapshot if the quiet ranks have news, have long had none, or move again."""
         now = time.monotonic()
         watched = {rank: rank.as_watched(now, self._wait_s) for rank in ranks}
         quiet = {rank: seen for rank, seen in watched.items() if self._is_quiet(seen)}
         gist = {seen.rank: _gist(rank, seen) for rank, seen in quiet.items()}
-        if not self._is_due(gist, now) or self._one_is_about_to_be_quiet(watched):
+        all_move = not quiet and all(map(self._is_moving_or_gone, watched.values()))
+        has_resumed = self._may_have_an_alarm and all_move
+        is_due = has_resumed or self._is_due(gist, now)
+        if not is_due or self._one_is_about_to_be_quiet(watched):
             return None
         self._told, self._told_at = gist, now
+        self._may_have_an_alarm = not all_move
+        for rank in quiet:
+            rank.files.mark_as_reported()
         lately_gone = [r for r, seen in watched.items() if r not in quiet and r.process == "gone"]
         for rank in lately_gone:
             del watched[rank]  # Its launcher may be about to end the job, or to restart it.
@@ -61,6 +70,9 @@ class World:
 
     def _is_quiet(self, seen: WatchedRank) -> bool:
         return seen.effort is not None or (seen.process == "gone" and seen.quiet_s >= self._wait_s)
+
+    def _is_moving_or_gone(self, seen: WatchedRank) -> bool:
+        return seen.quiet_s < self._wait_s or seen.process == "gone"
 
     def _is_due(self, gist: dict[int, object], now: float) -> bool:
         if not gist:
