@@ -178,3 +178,14 @@ def test_ranks_that_a_launcher_has_restarted_did_not_resume_and_may_hang_there_a
     job.wait(30)
     job.hang()
     assert [listed.id for listed in hanging(site)] == [2]
+
+
+@on_one_database
+def test_a_stall_is_taken_back_though_another_world_of_its_name_has_left_a_snapshot(site, start):
+    job = start()
+    job.send(job.report("n1", job.moving("n3").snapshot.ranks, pod="elsewhere"))
+    job.wait(120)
+    job.hang()
+    assert titles(site) == [STUCK]
+    job.resume()
+    assert titles(site) == [RESUMED]

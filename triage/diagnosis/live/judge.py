@@ -31,8 +31,11 @@ class Hang(BaseModel):
     # Where the job stands. If it resumes, the caller passes this to `judge` as a known pause.
     place: str
     seen_at: dict[int, float]  # When each rank that takes part was seen quiet, by its own clock.
-    # The node and the pod whose snapshot was judged alone, since other worlds have the same name.
-    watcher: tuple[str, str | None] | None = None
+    # The node and the pod of each snapshot that was judged. Other worlds may have the same name.
+    watchers: frozenset[tuple[str, str | None]]
+
+    def is_watched_by(self, snapshot: Snapshot) -> bool:
+        return (snapshot.node, snapshot.pod) in self.watchers
 
 
 def judge(
@@ -42,12 +45,12 @@ def judge(
 ) -> Hang | None:
     """Judge one world by the latest snapshot of each of its watchers. None may be out of date."""
     if is_one_world(snapshots):
-        return _judge_world(join(snapshots, common_bugs), known_pauses)
+        return _judge_world(snapshots, common_bugs, known_pauses)
     # Launchers on several nodes may each start a world of their own, at the same port.
     for snapshot in snapshots:
         is_whole = len(snapshot.ranks) == snapshot.world_size and is_one_world([snapshot])
-        if is_whole and (hang := _judge_world(join([snapshot], common_bugs), known_pauses)):
-            return hang.model_copy(update={"watcher": (snapshot.node, snapshot.pod)})
+        if is_whole and (hang := _judge_world([snapshot], common_bugs, known_pauses)):
+            return hang
     return None
 
 
@@ -57,8 +60,7 @@ def has_resumed(hang: Hang, snapshots: Sequence[Snapshot]) -> bool:
     In a dying job too some ranks begin operations, as in a `finally` block. So the ranks that held
     the job up must have moved, and a wait must have ended, and no rank that took part may be gone.
     """
-    if hang.watcher:
-        snapshots = [each for each in snapshots if (each.node, each.pod) == hang.watcher]
+    snapshots = list(filter(hang.is_watched_by, snapshots))
     if not is_one_world(snapshots):
         return False
     world = join(snapshots)
@@ -74,7 +76,10 @@ def has_resumed(hang: Hang, snapshots: Sequence[Snapshot]) -> bool:
     return culprits <= moved and (any(released) or culprits == hang.seen_at.keys())
 
 
-def _judge_world(world: World, known_pauses: Sequence[str]) -> Hang | None:
+def _judge_world(
+    snapshots: Sequence[Snapshot], common_bugs: Sequence[CommonBug], known_pauses: Sequence[str]
+) -> Hang | None:
+    world = join(snapshots, common_bugs)
     waits_s = [live.idle_s for live in world.job.ranks.values() if live.conduct == "waiting"]
     if not waits_s:
         return None
@@ -97,7 +102,14 @@ def _judge_world(world: World, known_pauses: Sequence[str]) -> Hang | None:
     quiet = {rank for rank, live in world.job.ranks.items() if live.conduct != "moving"}
     taking_part = case.ranks_that_were("waiting") | quiet.intersection(verdict.culprit_ranks)
     seen_at = {rank: world.taken_at[rank] for rank in sorted(taking_part)}
-    return Hang(verdict=verdict, reason=reason, waited_s=max(waits_s), place=place, seen_at=seen_at)
+    return Hang(
+        verdict=verdict,
+        reason=reason,
+        waited_s=max(waits_s),
+        place=place,
+        seen_at=seen_at,
+        watchers=frozenset((snapshot.node, snapshot.pod) for snapshot in snapshots),
+    )
 
 
 def _case_of(world: World) -> Case | None:

@@ -144,7 +144,7 @@ def _judge(look: _Look, snapshots: _Snapshots) -> None:
 
 def _ranks_in(snapshot: Snapshot, hang: Hang) -> list[WatchedRank]:
     """Return those of a snapshot's ranks that took part in the hang, and that are still alive."""
-    if hang.watcher and hang.watcher != (snapshot.node, snapshot.pod):
+    if not hang.is_watched_by(snapshot):
         return []
     alive = (rank for rank in snapshot.ranks if not _has_exited(rank, snapshot, hang))
     return [rank for rank in alive if rank.rank in hang.seen_at]
