@@ -41,7 +41,7 @@ _STALL_TITLES: dict[StallState, str] = {
 }
 _STALL_OUTCOMES: dict[StallState, str] = {
     "unheard": "Its nodes have stopped sending snapshots. It may have ended, or may still hang.",
-    "gone": "They were ended or restarted without having moved again.",
+    "gone": "They were ended or restarted, and were not seen to move again.",
     "resumed": "It was only a pause. Another like it in this job raises no alarm.",
 }
 _IF_IT_IS_MEANT = (

@@ -161,3 +161,14 @@ def test_an_attempt_gets_its_key_when_the_operator_is_back(site, start):
     assert [(i.restart, i.stall_id) for i in site.incidents()] == [(2, 1), (3, 2)]
     first, _ = site.slack.messages
     assert "It happened 1 more time since." in first["text"]
+
+
+@on_one_database
+def test_a_job_that_ends_long_into_an_outage_did_not_end_of_the_stall_before_it(site, start):
+    job = start()
+    job.hang()
+    job.wait(3600)  # It may have moved again, and no node could say so.
+    site.context.started_at = site.clock.now()
+    job.end()
+    assert (site.incidents(), hanging(site), stall(site).state) == ([], [], "gone")
+    assert "were not seen to move again" in site.slack.messages[0]["text"]

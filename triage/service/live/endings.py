@@ -31,7 +31,10 @@ def note_end(context: Context, session: Session, running: RunningRow, ended: Att
         StallRow.running_id == running.id, StallRow.state != "resumed"
     )
     candidates = session.scalars(unresolved.order_by(StallRow.id)).all()
-    standing = [stall for stall in candidates if stall.state == "hanging"]
+    # After an outage of the service, a stall is still `hanging` however long ago it was last seen.
+    shown_since = min(ended.ended_at, context.clock.now()) - _ENDS_WITHIN_S
+    hanging = [stall for stall in candidates if stall.state == "hanging"]
+    standing = [stall for stall in hanging if stall.expires_at > shown_since]
     recent = [stall for stall in candidates if ended.ended_at - stall.seen_at < _ENDS_WITHIN_S]
     last = next(iter(standing or reversed(recent)), None)
     worlds = delete(WorldRow).filter_by(running_id=running.id)
