@@ -159,7 +159,7 @@ class _Intake:
                 .group_by(SnapshotRow.node)
             )
             rows = self._session.execute(by_node)
-            self._bytes_in_other_worlds[world.id] = dict(rows.tuples().all())
+            self._bytes_in_other_worlds[world.id] = dict(rows.all())
         if self._bytes_in_other_worlds[world.id].get(node, 0) + size > MAX_BYTES_OF_A_NODE:
             limit = f"{MAX_BYTES_OF_A_NODE >> 20} MiB of snapshots from one node"
             raise TriageError(f"job {running.job_id} is over the limit of {limit}")
