@@ -15,6 +15,7 @@ import requests
 
 from tests.simulator import Fault, Layout, SimulatedJob
 from tests.support.command import REPOSITORY, SAMPLES, refusal, triage, triage_json
+from tests.support.manual import shown_in
 from tests.support.waiting import eventually
 
 
@@ -31,10 +32,9 @@ def test_analyze_prints_the_documented_fields():
     assert (verdict["culprit_ranks"], verdict["suspect_hosts"]) == ([3], ["n4"])
 
 
-def test_the_readmes_verdict_is_what_analyze_prints():
-    shown = (REPOSITORY / "README.md").read_text().split("```text\n")[1].split("```")[0]
-    command, *lines = shown.splitlines()
-    printed = triage(*command.split()[2:], cwd=REPOSITORY).stdout.splitlines()
+def test_the_manuals_verdict_is_what_analyze_prints():
+    command, lines = shown_in("docs/analyze.md")
+    printed = triage(*command[1:], cwd=REPOSITORY).stdout.splitlines()
     assert len(lines) > 3 and printed[: len(lines)] == lines
 
 

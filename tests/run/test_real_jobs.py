@@ -1,5 +1,7 @@
 """`run` around real torch jobs that hang."""
 
+import re
+import shutil
 import signal
 import socket
 import sys
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.manual import shown_in
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.torch
@@ -60,3 +63,17 @@ def test_the_tasks_of_a_step_give_one_verdict_and_all_end_once_it_is_confirmed(s
     said = "".join(task.stderr for task in tasks)
     for words in ("the job seems stuck", "the hang is confirmed", "the job has ended"):
         assert said.count(f"nccl-triage: {words}") == 1
+
+
+def test_the_readmes_example_is_what_run_prints(start, tmp_path):
+    def without_times(text):
+        return re.sub(r"[\d.]+ s\b", "N s", " ".join(text.split()))
+
+    command, (ellipsis, *lines) = shown_in("README.md")
+    assert (command[:4], ellipsis) == (["nccl-triage", "run", "--", "torchrun"], "...")
+    shutil.copy(JOB.parent / "readme/train.py", tmp_path)
+    torchrun = Path(sys.executable).with_name("torchrun")
+    run = start("--wait", WAIT_S, "--", torchrun, *command[4:], env={"SLURMD_NODENAME": "n1"})
+    eventually(lambda: "\nRanks\n" in run.stderr)
+    printed = run.stderr[run.stderr.index("nccl-triage: ") : run.stderr.index("\nRanks\n")]
+    assert without_times(printed) == without_times("\n".join(lines))
