@@ -55,12 +55,13 @@ def writes_a_state(node):
 
 
 def test_no_other_module_of_the_service_writes_the_state():
+    service = REPOSITORY / "triage/service"
     writers = {
-        path.name
-        for path in (REPOSITORY / "triage/service").rglob("*.py")
+        str(path.relative_to(service))
+        for path in service.rglob("*.py")
         if any(map(writes_a_state, ast.walk(ast.parse(path.read_text()))))
     }
-    assert writers == {"states.py"}
+    assert writers == {"quarantine/states.py", "live/stalls.py"}  # A stall has a state of its own.
 
 
 def test_the_diagram_in_the_docs_has_exactly_the_tables_arrows():

@@ -54,8 +54,8 @@ def view(context: Context, stall: StallRow, running: RunningRow) -> Stall:
 
 def verdict_of(stall: StallRow) -> Verdict:
     """Return the judge's verdict, with the stall's present state and what has gone missing."""
-    verdict = Hang.model_validate_json(stall.hang).verdict
-    verdict.state = _JOB_STATES[stall.state]
+    at_the_alarm = Hang.model_validate_json(stall.hang).verdict
+    verdict = at_the_alarm.model_copy(update={"state": _JOB_STATES[stall.state]})
     if stall.state == "unheard":
         verdict.gaps.insert(0, Gap(what="the job's nodes", why="stopped sending snapshots"))
     elif stall.silent_nodes:
