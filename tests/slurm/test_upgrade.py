@@ -84,7 +84,8 @@ def put_package(cluster, host, package):
     (packages / "dependencies.pth").write_text("\n".join(site.getsitepackages()))
     for part in package.iterdir():
         shutil.rmtree(packages / part.name, ignore_errors=True)
-        shutil.copytree(part, packages / part.name)
+        # As under pip, a process that is running may write bytecode here meanwhile.
+        shutil.copytree(part, packages / part.name, dirs_exist_ok=True)
     subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
 
 
@@ -158,7 +159,7 @@ def test_an_upgrade_with_jobs_running_loses_nothing_and_harms_no_job(old, new):
             upgrade(cluster, node, new)
         sites.start_agents(cluster, NODES[:2])
         halfway = cluster.submit(replay(), "--nodes=4")
-        cluster.wait_for_end(halfway)
+        eventually(lambda: cluster.messages(halfway, OWNER))
         for node in NODES[2:]:
             upgrade(cluster, node, new)
         sites.start_agents(cluster, NODES[2:])
