@@ -29,7 +29,7 @@ class Effort(BaseModel, frozen=True):
     stack_count: Annotated[int, Field(ge=0)]  # How many different stacks its main thread had.
     main_thread_cpu_s: Amount = 0
     wake_count: Amount = 0  # How often its main thread slept or blocked, and then went on.
-    # How many samples found its main thread reading a socket, and woken since the last sample.
+    # How many samples found its main thread waiting for a server, and answered since the last one.
     answer_count: Amount = 0
 
 

@@ -3,6 +3,7 @@
 A late rank really works, but most work lightly: short sleeps stand in for a GPU or a slow disk.
 """
 
+import asyncio
 import contextlib
 import io
 import json
@@ -14,6 +15,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from urllib.parse import urlsplit
 from urllib.request import urlopen
 
 import torch
@@ -116,6 +118,22 @@ def evaluation_by_a_remote_model(rank: int) -> None:
             with pause():
                 for _ in for_seconds(PAUSE_S):
                     urlopen(server_url(f"/grade?{score(trainer.model)}")).read()
+
+
+@case("pause")
+def grading_through_asyncio(rank: int) -> None:
+    async def grade_answers() -> None:
+        server = urlsplit(server_url("/"))
+        for _ in for_seconds(PAUSE_S):
+            reader, writer = await asyncio.open_connection(server.hostname, server.port)
+            writer.write(f"GET /grade?{'token+' * 300} HTTP/1.0\r\n\r\n".encode())
+            await reader.read()
+            writer.close()
+
+    with between_epochs():
+        if rank == 0:
+            with pause():
+                asyncio.run(grade_answers())
 
 
 @case("pause")

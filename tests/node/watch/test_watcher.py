@@ -172,6 +172,23 @@ for line in ours.makefile("rb"): pass
     assert [rank.effort.answer_count >= 2 for rank in snapshot.ranks] == [True, False]
 
 
+def test_an_event_loop_that_is_answered_is_told_from_one_that_only_has_timers(fake_ranks):
+    asks = """import asyncio, socket
+server = socket.create_server(("127.0.0.1", 0))
+ours, theirs = socket.create_connection(server.getsockname()), server.accept()[0]
+async def ask():
+    while True:
+        await asyncio.sleep(0.3)
+        theirs.sendall(bytes({}))
+        ours.recv(4096)
+asyncio.run(ask())
+"""
+    fake_ranks.start(asks.format(2000), RANK="0")
+    fake_ranks.start(asks.format(8), RANK="1")  # A keep-alive.
+    snapshot = next_snapshot(watcher_of(fake_ranks), lambda s: len(quiet_ranks(s)) == 2)
+    assert [rank.effort.answer_count >= 2 for rank in snapshot.ranks] == [True, False]
+
+
 def has_moved(snapshot):
     return snapshot.ranks[0].quiet_s < TIMES.wait_s
 

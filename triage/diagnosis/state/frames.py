@@ -20,6 +20,7 @@ _COLLECTIVES = "torch/distributed/distributed_c10d.py"
 # The watcher adds this frame, which Python does not show, to a rank in `irecv(...).wait()`.
 WORK_WAIT = Frame("Work.wait", "torch/distributed/(C++)", 0)
 _POINT_TO_POINT = ("send", "recv", "isend", "irecv", "batch_isend_irecv", "_wait_batch_p2p")
+_EVENT_LOOP = r"asyncio/base_events\.py:(?:\w+\.)?_run_once$"
 _SOCKET_READ = r"(?:/socket|/ssl|httpcore/_backends/sync)\.py:(?:\w+\.)?(?:read|readinto|recv)$"
 _FILE_LIBRARIES = re.compile(
     r"torch/(?:serialization|distributed/checkpoint/(?:filesystem|_fsspec))"
@@ -136,6 +137,10 @@ def waits_for_data_loader(stack: Stack) -> bool:
 
 def reads_a_socket(stack: Stack) -> bool:
     return has_frame(stack[:1], _SOCKET_READ)
+
+
+def waits_in_an_event_loop(stack: Stack) -> bool:
+    return has_frame(stack[:2], _EVENT_LOOP)
 
 
 def handles_files(stack: Stack) -> bool:

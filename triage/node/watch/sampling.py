@@ -16,6 +16,7 @@ from triage.node.watch.py_spy import Stacks
 from triage.util.errors import TriageError
 
 _MAX_CHILDREN = 64
+_BYTES_OF_A_REQUEST = 1024  # At least, with its answer. A keep-alive is far smaller.
 
 
 class Sample(NamedTuple):
@@ -57,8 +58,7 @@ def effort_in(samples: Sequence[Sample]) -> Effort:
     for before, after in itertools.pairwise(samples):
         cpu_s += max(after.usage.cpu_s - before.usage.cpu_s, 0)
         io_bytes += max(after.usage.io_bytes - before.usage.io_bytes, 0)
-        for counter, count in after.traffic.items():
-            io_bytes += max(count - before.traffic.get(counter, 0), 0)
+        io_bytes += _traffic_between(before, after)
         other_threads_cpu_s += after.usage.other_threads_cpu_s - before.usage.other_threads_cpu_s
     first, last = samples[0], samples[-1]
     return Effort(
@@ -73,10 +73,18 @@ def effort_in(samples: Sequence[Sample]) -> Effort:
     )
 
 
+def _traffic_between(before: Sample, after: Sample) -> int:
+    rises = (count - before.traffic.get(counter, 0) for counter, count in after.traffic.items())
+    return sum(rise for rise in rises if rise > 0)
+
+
 def _was_answered(before: Sample, after: Sample) -> bool:
     """A thread that reads from a dead server never wakes. One that makes many requests does."""
     has_woken = after.usage.wake_count > before.usage.wake_count
-    return has_woken and frames.reads_a_socket(after.main_stack or ())
+    stack = after.main_stack or ()
+    if frames.waits_in_an_event_loop(stack):  # Its timers wake it too.
+        return has_woken and _traffic_between(before, after) >= _BYTES_OF_A_REQUEST
+    return has_woken and frames.reads_a_socket(stack)
 
 
 def stacks_of_children(pid: int, tree: ProcessTree) -> list[Stack]:
