@@ -31,6 +31,7 @@ class Effort(BaseModel, frozen=True):
     wake_count: Amount = 0  # How often its main thread slept or blocked, and then went on.
     # How many samples found its main thread waiting for a server, and answered since the last one.
     answer_count: Amount = 0
+    has_left_a_wait: bool = False  # Its main thread waited for other ranks, and no longer does.
 
 
 class WatchedRank(BaseModel, frozen=True):

@@ -2,7 +2,10 @@
 
 import os
 
+import pytest
+
 from triage.diagnosis.live.effort import is_working
+from triage.model.facts.dump import Frame
 from triage.model.watch_times import WatchTimes
 from triage.node.watch.processes import Usage
 from triage.node.watch.pulse_files import Pulse, PulseFiles
@@ -52,3 +55,17 @@ def test_a_busy_rank_does_not_look_still_after_a_short_suspension_of_the_whole_j
         rank.add_sample(Sample(at, Usage(cpu_s, 0, 0), {}, Stacks([()], gil_is_held=False)))
     seen = rank.as_watched(155, wait_s=25)
     assert (seen.effort is not None, is_working(seen)) == (True, True)
+
+
+@pytest.mark.parametrize(("left_at", "works"), [(100, False), (110, False), (140, True)])
+def test_a_rank_that_has_just_come_out_of_a_recv_is_not_still(tmp_path, left_at, works):
+    own = Frame("stage", "/work/train.py", 7)
+    recv = Frame("recv", "/venv/site-packages/torch/distributed/distributed_c10d.py", 2500)
+    files, groups = PulseFiles(tmp_path / "rank"), {"0": (1, 100)}
+    rank = TrackedRank(files, beat(files, 100, groups), os.getpid(), WatchTimes(25))
+    for at in range(105, 142, 3):
+        beat(files, at, groups)
+        rank.refresh(at)
+        stack = (recv, own) if at < left_at else (own,)
+        rank.add_sample(Sample(at, Usage(0, 0, 0), {}, Stacks([stack], gil_is_held=False)))
+    assert is_working(rank.as_watched(141, wait_s=25)) is works

@@ -22,6 +22,8 @@ def is_working(rank: WatchedRank) -> bool:
     effort = rank.effort
     if effort is None:
         return True
+    if effort.has_left_a_wait:  # It has had no time yet to show what it does next.
+        return True
     signs = (computes, _has_busy_threads, moves_data, goes_through_code, _takes_turns, _is_answered)
     return any(sign(effort) for sign in signs)
 

@@ -70,7 +70,14 @@ def effort_in(samples: Sequence[Sample]) -> Effort:
         main_thread_cpu_s=max(last.usage.main_thread_cpu_s - first.usage.main_thread_cpu_s, 0),
         wake_count=max(last.usage.wake_count - first.usage.wake_count, 0),
         answer_count=sum(_was_answered(*pair) for pair in itertools.pairwise(samples)),
+        has_left_a_wait=_has_left_a_wait(samples),
     )
+
+
+def _has_left_a_wait(samples: Sequence[Sample]) -> bool:
+    stacks = filter(None, (sample.main_stack for sample in samples))
+    was_waiting = [frames.is_communicating(stack) for stack in stacks]
+    return any(was_waiting) and not was_waiting[-1]
 
 
 def _traffic_between(before: Sample, after: Sample) -> int:
