@@ -74,7 +74,7 @@ class PulseFiles(NamedTuple):
         return os.path.lexists(self.dump)
 
     def mark_as_reported(self) -> None:
-        """Leave word for a later watcher that a snapshot has shown this rank as quiet."""
+        """Create the file that tells a restarted watcher that this rank was reported as quiet."""
         self._create("reported")
 
     def was_reported(self) -> bool:

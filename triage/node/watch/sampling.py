@@ -16,7 +16,8 @@ from triage.node.watch.py_spy import Stacks
 from triage.util.errors import TriageError
 
 _MAX_CHILDREN = 64
-_BYTES_OF_A_REQUEST = 1024  # At least, with its answer. A keep-alive is far smaller.
+# A request and its answer together are taken to be at least this large. A keep-alive is smaller.
+_BYTES_OF_A_REQUEST = 1024
 
 
 class Sample(NamedTuple):
@@ -75,6 +76,7 @@ def effort_in(samples: Sequence[Sample]) -> Effort:
 
 
 def _has_left_a_wait(samples: Sequence[Sample]) -> bool:
+    """Return whether the main thread waited for other ranks in some sample, but not in the last."""
     stacks = filter(None, (sample.main_stack for sample in samples))
     was_waiting = [frames.is_communicating(stack) for stack in stacks]
     return any(was_waiting) and not was_waiting[-1]
@@ -89,7 +91,7 @@ def _was_answered(before: Sample, after: Sample) -> bool:
     """A thread that reads from a dead server never wakes. One that makes many requests does."""
     has_woken = after.usage.wake_count > before.usage.wake_count
     stack = after.main_stack or ()
-    if frames.waits_in_an_event_loop(stack):  # Its timers wake it too.
+    if frames.waits_in_an_event_loop(stack):  # Timers wake an event loop too, without traffic.
         return has_woken and _traffic_between(before, after) >= _BYTES_OF_A_REQUEST
     return has_woken and frames.reads_a_socket(stack)
 
