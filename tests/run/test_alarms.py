@@ -10,10 +10,10 @@ from tests.support.command import SAMPLES
 from triage.model.watch_times import WatchTimes
 from triage.node.watch.pulse_files import Pulse
 from triage.run import out_folder, verdict_files
-from triage.run.job_end import JobEnd
+from triage.run.failure.post_mortem import conclude
+from triage.run.hang.watching import WatchedJob
 from triage.run.plan import Peers, Plan
-from triage.run.post_mortem import conclude
-from triage.run.watching import WatchedJob
+from triage.run.process.job_end import JobEnd
 
 STUCK_AT_BLOCK = ("rank_stalled", [1], line("block"))
 
@@ -161,7 +161,7 @@ def test_a_job_that_deals_with_a_signal_and_goes_well_gets_no_verdict(task):
 
 
 def test_a_script_that_retries_in_one_step_gets_a_verdict_each_time(task, monkeypatch):
-    monkeypatch.setattr("triage.run.post_mortem._WAIT_FOR_PEERS_S", 0)
+    monkeypatch.setattr("triage.run.failure.post_mortem._WAIT_FOR_PEERS_S", 0)
     log = (SAMPLES / "stuck-loader/job.log").read_text()
     for _ in range(2):
         tasks = [task(f"a{n}", n, peers=Peers("7.0", n, task_count=2)) for n in (0, 1)]

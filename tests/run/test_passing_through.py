@@ -14,8 +14,8 @@ import pytest
 
 from tests.support.command import SAMPLES, triage_json
 from tests.support.waiting import eventually
-from triage.run import output
 from triage.run.plan import Peers, find_peers
+from triage.run.process import output
 
 COUNTS_SIGNALS = """
 import os, signal

@@ -52,7 +52,7 @@ def run(
     """Run a job unchanged, and give a verdict while it hangs or once it fails. Needs no service."""
     from triage.run import out_folder
     from triage.run.plan import Plan, find_peers
-    from triage.run.supervisor import Supervisor
+    from triage.run.process.supervisor import Supervisor
     from triage.run.terminal import say
 
     if not command[0]:

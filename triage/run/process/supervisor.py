@@ -12,13 +12,13 @@ import time
 from functools import partial
 
 from triage.run import out_folder
-from triage.run.environment import environment_for
-from triage.run.helper_process import fork_helper
-from triage.run.job_end import HANG_IS_CONFIRMED, JobEnd
-from triage.run.output import Channel, open_channels
 from triage.run.plan import Plan
+from triage.run.process.environment import environment_for
+from triage.run.process.helper_process import fork_helper
+from triage.run.process.job_end import HANG_IS_CONFIRMED, JobEnd
+from triage.run.process.output import Channel, open_channels
+from triage.run.process.witness import Witness
 from triage.run.terminal import say
-from triage.run.witness import Witness
 
 _ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM}
 # A scheduler can be told to warn a job with any of these.
@@ -127,7 +127,7 @@ class Supervisor:
     def _start_watcher(self) -> None:
         def watch() -> int:
             os.nice(5)
-            from triage.run.watching import watch
+            from triage.run.hang.watching import watch
 
             return watch(self._plan, supervisor)
 
@@ -140,7 +140,7 @@ class Supervisor:
             return
         self._watcher = None
         if exit_code == HANG_IS_CONFIRMED:
-            from triage.run.end_job import end_job
+            from triage.run.process.end_job import end_job
 
             self._was_ended_by_us = True
             end_job(job)
@@ -182,7 +182,7 @@ class Supervisor:
 def _conclude(plan: Plan, end: JobEnd) -> int:
     may_have_an_alarm = any(plan.scratch.glob("*.alarm")) or plan.live_folder.exists()
     if end.has_failed or may_have_an_alarm or plan.peers.task_count > 1:
-        from triage.run.post_mortem import conclude
+        from triage.run.failure.post_mortem import conclude
 
         conclude(plan, end)
     out_folder.remove_if_empty(plan)

@@ -8,10 +8,10 @@ import shutil
 from pathlib import Path
 
 from triage.model.flight_recorder import DUMP_PREFIX
-from triage.run.environment import own_value
 from triage.run.notes import Notes
-from triage.run.output import EARLIER_SUFFIX, LOG_NAMES
 from triage.run.plan import Plan
+from triage.run.process.environment import own_value
+from triage.run.process.output import EARLIER_SUFFIX, LOG_NAMES
 
 # A peer's last act is to leave one of these empty files.
 _FAILED = ".failed"

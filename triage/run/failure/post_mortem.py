@@ -15,12 +15,13 @@ from triage.model.facts.gap import Gap
 from triage.model.facts.scheduler import SchedulerEvent
 from triage.model.verdict import Verdict
 from triage.readers.folder.reader import read_paths
-from triage.run import evidence, verdict_files
-from triage.run.exchange import standing_alarm
-from triage.run.job_end import JobEnd
+from triage.run import verdict_files
+from triage.run.failure import evidence
+from triage.run.hang.exchange import standing_alarm
 from triage.run.notes import Notes
 from triage.run.out_folder import CLAIM_ON_PART, CLAIM_ON_WHOLE
 from triage.run.plan import Plan
+from triage.run.process.job_end import JobEnd
 from triage.run.terminal import say
 from triage.settings.file import known_issues_dir
 from triage.util.errors import TriageError

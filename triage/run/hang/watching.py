@@ -11,11 +11,11 @@ from triage.model.snapshot import Snapshot
 from triage.node.watch.pulse_files import Pulse
 from triage.node.watch.watcher import Watcher
 from triage.node.watch.world import Place
-from triage.run import exchange
-from triage.run.alarms import WorldAlarm
-from triage.run.job_end import HANG_IS_CONFIRMED
+from triage.run.hang import exchange
+from triage.run.hang.alarms import WorldAlarm
 from triage.run.notes import Notes
 from triage.run.plan import Plan
+from triage.run.process.job_end import HANG_IS_CONFIRMED
 from triage.run.terminal import say
 
 

@@ -8,7 +8,7 @@ from triage.model.verdict import JobState
 from triage.model.watch_times import WatchTimes
 from triage.readers.common_bugs.catalogue import common_bugs
 from triage.run import verdict_files
-from triage.run.exchange import Exchange
+from triage.run.hang.exchange import Exchange
 from triage.run.plan import Plan
 from triage.run.terminal import say
 

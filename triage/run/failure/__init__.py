@@ -1,0 +1,1 @@
+"""Gather what the job has left once it has ended, and give the last verdict."""
