@@ -135,7 +135,17 @@ def watch_for_failure(store, rank, dumped, finished):
         if finished.wait(0.1):
             return
     write_dump(rank, "gloo")
+    store.set(f"dumped{rank}", "1")
     dumped.set()
+
+
+def wait_for_dumps(job, store):
+    """The first rank to exit may take the store with it, or have the others killed."""
+    is_dead = job.options.fault in ("kill", "raise")
+    live = [rank for rank in range(job.world) if not (is_dead and rank == job.options.culprit)]
+    deadline = time.monotonic() + 10
+    while not store.check([f"dumped{rank}" for rank in live]) and time.monotonic() < deadline:
+        time.sleep(0.1)
 
 
 def train_on_gloo(job, store):
@@ -148,7 +158,8 @@ def train_on_gloo(job, store):
     except RuntimeError:
         store.set("failed", "1")
         dumped.wait(10)
-        time.sleep(2)  # as the watchdog does: the other ranks need the store to hear of it
+        wait_for_dumps(job, store)
+        time.sleep(2)  # as the watchdog does, so that the others can print their own errors
         raise
     if job.options.fault == "none":
         finished.set()

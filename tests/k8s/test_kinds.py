@@ -85,8 +85,8 @@ def test_ranks_that_mpirun_starts_through_sshd_leave_dumps_and_so_does_the_launc
     finally:
         print(site.kubectl("logs", "--namespace=mpi", "launcher", check=False))  # on failure
     assert culprit(report) == ["mpi", "rank_stalled", "2", ["worker-2"], ["n3"]]
-    incident = site.incident(report)
-    assert (incident["nodes_with_dumps"], incident["verdict"]["gaps"]) == (NODES, [])
+    eventually(lambda: site.incident(report)["nodes_with_dumps"] == NODES)
+    assert site.incident(report)["verdict"]["gaps"] == []
     assert "was in load_batch (train.py:" in report["summary"]
     site.kubectl("delete", "pods", "--all", "--namespace=mpi", "--wait=false")
 

@@ -24,8 +24,8 @@ def test_a_stuck_rank_is_named_with_its_pod_and_node_though_the_siblings_are_del
     site.job(site.namespace("stall"), "train --fault=stall --culprit=2")
     pod, node = rank_of(site.running("stall"), 2)
 
-    [report] = eventually(lambda: site.reports("stall"), 180)
-    assert pod not in site.pods("stall")
+    eventually(lambda: pod not in site.pods("stall"), 180)
+    [report] = eventually(lambda: site.reports("stall"))
     assert (report["cause"], report["confidence"]) == ("rank_stalled", "high")
     culprit = report["culpritRanks"], report["culpritPods"], report["culpritNodes"]
     assert culprit == ("2", [pod], [node])

@@ -107,13 +107,15 @@ def test_each_signal_reaches_the_command_once_whoever_it_was_sent_to(start):
     pid = run.process.pid
 
     def witness():
-        return {child.pid for child in psutil.Process(pid).children() if child.name() == "cat"}
+        named = [child.info for child in psutil.process_iter(["pid", "ppid", "name"])]
+        return {info["pid"] for info in named if (info["ppid"], info["name"]) == (pid, "cat")}
 
     sendings = [(os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.kill, signal.SIGUSR1)]
-    for send, number in sendings:
+    for line_count, (send, number) in enumerate(sendings, 2):
         before = eventually(witness)
         send(pid, number)
         eventually(lambda before=before: witness() - before)
+        eventually(lambda count=line_count: len(run.stdout.split()) >= count)
     os.kill(pid, signal.SIGTERM)
     assert (run.wait(), run.stdout.split()) == (7, [b"ready", b"SIGINT", b"SIGINT", b"SIGUSR1"])
 

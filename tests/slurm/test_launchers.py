@@ -31,6 +31,11 @@ OLD_NAMES = (
 # The task that is named raises an exception, and the others lose their connection to it.
 CRASH = """#!/bin/sh
 sleep 0.3
+# A file that only this task has open must be seen by the helper before the task ends.
+notes=${TORCH_FR_DUMP_TEMP_FILE%/*}/.notes.json log=$(readlink /proc/$$/fd/2)
+for _ in $(seq 100); do
+    [ -f /proc/$$/fd/2 ] && ! grep -qsF "${log##*/}" "$notes" && sleep 0.1 || break
+done
 prefix="[rank$SLURM_PROCID]: "
 if [ $SLURM_PROCID = $1 ]; then
     [ "$2" = anonymously ] && prefix=

@@ -6,7 +6,7 @@ The nodes run their hooks alone here. test_agent.py has what the agent adds.
 import pytest
 
 from tests.slurm.agents import hooks_alone
-from tests.slurm.cluster import NODES
+from tests.slurm.cluster import NODES, TRIAGE
 from tests.slurm.jobs import (
     ADMINS,
     ALL_IDLE,
@@ -162,6 +162,10 @@ def test_broken_settings_drain_no_node_and_fail_no_job(cluster):
         config.write_text(good)
     assert cluster.job_state(job) == "COMPLETED"
     assert cluster.states() == ALL_IDLE
+
+    for node in NODES:  # What an Epilog could not send has waited for the settings.
+        cluster.run(*TRIAGE, "flush", node=node)
+    eventually(lambda: not cluster.files_on_nodes())
 
 
 def test_a_users_own_flight_recorder_settings_are_kept(cluster):

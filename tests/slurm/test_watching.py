@@ -54,11 +54,15 @@ def kill_watcher(cluster, node):
 
 def test_without_the_pulse_and_the_capture_module_the_verdict_names_the_stuck_line(cluster):
     # Rank 1 logs nothing, so n2 learns of the timeout only from the batch script's log on n1.
+    options = "--stuck=1 --workers=1 --gate=followed"
     script = (
         f"{MEET}export NCCL_TRIAGE_CAPTURE=0; unset PYTHONPATH\n"
-        f"srun sh -c '! printenv PYTHONPATH && {TWO_RANKS} {DDP} --stuck=1 --workers=1'"
+        f"srun sh -c '! printenv PYTHONPATH && {TWO_RANKS} {DDP} {options}'"
     )
     job = cluster.submit(script, "-w", "n[1-2]")
+    # The watcher forks the log's follower. The short timeout must not come before that.
+    eventually(lambda: len(cluster.run(*WATCHERS, node="n2", check=False).split()) >= 2, 180)
+    (cluster.work / "followed").touch()
     saved = cluster.root / f"disk/n2/nccl-triage/jobs/{job}/user/step0/rank_1.agent.stack"
     eventually(lambda: saved.exists() and "load_batch" in saved.read_text())
     assert saved.stat().st_uid == cluster.ids["researcher"][0]

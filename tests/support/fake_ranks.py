@@ -34,7 +34,7 @@ class Group:
     def _get_sequence_number_for_group(self): return self.count
 _world = types.SimpleNamespace(pg_names={}, pg_backend_config={})
 def _update_default_pg(group): pass
-def _get_default_store(): return types.SimpleNamespace(port=29500)
+def _get_default_store(): return types.SimpleNamespace(port=int(os.environ.get("PORT", 29500)))
 def get_rank(): return int(os.environ.get("RANK", 2))
 def get_world_size(): return 4
 def init():

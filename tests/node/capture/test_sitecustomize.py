@@ -42,6 +42,14 @@ def stuck(how, *arguments):
 """
 
 
+def read_until_ready(output):
+    lines = []
+    while lines[-1:] != ["ready\n"]:
+        lines.append(output.readline())
+        assert lines[-1], "the job ended before it was ready"
+    return "".join(lines)
+
+
 class Job:
     def __init__(self, root):
         self.root = root
@@ -62,7 +70,7 @@ class Job:
         command = [PYTHON, self.root / "job.py"]
         with subprocess.Popen(command, env=env, text=True, process_group=0, **pipes) as job:
             try:
-                first = job.stdout.readline() if signals else ""
+                first = read_until_ready(job.stdout) if signals else ""
                 for wait_s in [0.2, apart_s][:signals]:  # the first, well inside its call
                     with pytest.raises(subprocess.TimeoutExpired):
                         job.wait(wait_s)
@@ -109,7 +117,7 @@ def test_a_blocked_rank_yields_its_stack_and_still_dies_of_sigterm(job, script, 
 
 
 SLOW_HANDLER = """
-def save_checkpoint(*_): time.sleep(1.5); os._exit(7)
+def save_checkpoint(*_): time.sleep(2.5); os._exit(7)
 signal.signal(15, save_checkpoint)
 """
 
@@ -121,7 +129,7 @@ signal.signal(15, save_checkpoint)
 def test_a_second_sigterm_from_the_launcher_spoils_neither_dump_nor_stack(
     job, handler, code, apart_s
 ):
-    script = f"{START}{handler}torch.DUMP_TAKES_S = .5; stuck(time.sleep, 600)"
+    script = f"{START}{handler}torch.DUMP_TAKES_S = 1.5; stuck(time.sleep, 600)"
     assert job.run(script, 2, apart_s)[0] == code
     assert (job.saved(), job.where()) == (["rank_3", "rank_3.stack"], (3, "terminated", "stuck"))
 
@@ -162,7 +170,7 @@ def test_among_many_threads_the_main_one_comes_first_with_its_name_unescaped(job
     script = """
 import threading
 for _ in range(110): threading.Thread(target=time.sleep, args=(600,)).start()
-def données_数(): print(flush=True); time.sleep(600)
+def données_数(): print("ready", flush=True); time.sleep(600)
 données_数()
 """
     job.run(START + script, 1)
@@ -188,9 +196,9 @@ def test_a_handler_is_obeyed_from_the_moment_it_is_set_until_the_moment_it_is_no
 def once(*_): signal.signal(15, signal.SIG_DFL); seen.append(1)
 seen = []
 for _ in range(200): signal.signal(15, once); os.kill(os.getpid(), 15); time.sleep(.003)
-stuck(lambda: print(len(seen), flush=True) or time.sleep(600))
+print(len(seen)); stuck(time.sleep, 600)
 """
-    assert job.same_as_without(START + script, 1) == (-signal.SIGTERM, "ready\n200\n", "")
+    assert job.same_as_without(START + script, 1) == (-signal.SIGTERM, "200\nready\n", "")
 
 
 @pytest.mark.parametrize(("ending", "code"), [("sys.exit(0)", 0), ("1 / 0", 1)])
@@ -204,7 +212,7 @@ def test_a_handler_that_ends_the_job_at_once_leaves_the_dump_and_the_stuck_line(
     "lingering",
     [
         "import threading; threading.Thread(target=time.sleep, args=(600,)).start()",
-        "torch.DUMP_TAKES_S = 1",
+        "torch.DUMP_TAKES_S = 1.5",
     ],
 )
 def test_a_rank_that_is_terminated_after_it_has_raised_is_shown_where_it_raised(job, lingering):
@@ -252,9 +260,9 @@ finally: print("ran on", flush=True)
 def test_a_job_that_sets_a_handler_for_a_while_finds_the_default_and_can_put_it_back(job):
     script = """
 before = signal.signal(15, print); signal.signal(15, before)
-stuck(lambda: print(before is signal.SIG_DFL, flush=True) or time.sleep(600))
+print(before is signal.SIG_DFL); stuck(time.sleep, 600)
 """
-    assert job.same_as_without(START + script, signals=1) == (-signal.SIGTERM, "ready\nTrue\n", "")
+    assert job.same_as_without(START + script, signals=1) == (-signal.SIGTERM, "True\nready\n", "")
     assert job.saved() == ["rank_3", "rank_3.stack"]
 
 
@@ -312,9 +320,9 @@ for n in range(8): open(f"{job.root}/data{{n}}", "w").write("mine")
 os.closerange(3, {limit})
 files = [open(f"{job.root}/data{{n}}", "r+") for n in range(8)]
 signal.signal(15, signal.SIG_DFL); time.sleep(1)
-stuck(lambda: print({{file.read() for file in files}}, flush=True) or time.sleep(600))
+print({{file.read() for file in files}}); stuck(time.sleep, 600)
 """
-    assert job.same_as_without(before + START + script, 1) == (-15, "ready\n{'mine'}\n", "")
+    assert job.same_as_without(before + START + script, 1) == (-15, "{'mine'}\nready\n", "")
 
 
 def test_it_imports_nothing_into_other_programs_and_a_user_can_switch_it_off(job):

@@ -14,7 +14,9 @@ import pytest
 from tests.support.command import refusal, triage, triage_json
 from tests.support.exposing import mounts_that_expose
 from tests.support.inspected_job import SCRIPT, Orders, line
+from tests.support.waiting import eventually
 from triage.node import pulse
+from triage.node.watch.pulse_files import list_pulses
 from triage.node.watch.yama import yama_scope
 
 NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
@@ -32,6 +34,12 @@ def running(*command, **options):
 
 def python(code=""):
     return [sys.executable, "-c", f"{code}\nprint(flush=True)\nopen(0).read()"]
+
+
+def stands_still(pulses):
+    """A worker is stuck a step before its rank is, and a beat shows the last step even later."""
+    beats = [files.read() for files in list_pulses(pulses)]
+    return all(beat.at - group.moved_at > 2 for beat in beats for group in beat.groups.values())
 
 
 @pytest.mark.torch
@@ -65,6 +73,7 @@ def test_one_real_job_as_it_is_balanced_then_slow_then_stuck_then_stopped(tmp_pa
 
         orders.give("stuck")
         orders.wait_until_taken("stuck")
+        eventually(lambda: stands_still(pulses))
         watchers_dumps = {path.with_suffix(".dump") for path in pulses.glob("*.pulse")}
         for path in watchers_dumps:
             path.write_text("a watcher's")

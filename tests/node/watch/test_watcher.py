@@ -37,6 +37,16 @@ def quiet_ranks(snapshot):
     return [rank.rank for rank in snapshot.ranks if rank.effort]
 
 
+def well_sampled(watcher, rank_count):
+    """One late step leaves the first snapshot with too few samples to count answers in."""
+
+    def is_awaited(snapshot):
+        has_samples = all(len(rank.samples) >= 5 for rank in watcher.ranks)
+        return has_samples and len(quiet_ranks(snapshot)) == rank_count
+
+    return next_snapshot(watcher, is_awaited)
+
+
 def test_it_tells_each_way_of_working_from_each_way_of_being_stuck(fake_ranks):
     server = socket.create_server(("127.0.0.1", 0))
 
@@ -168,7 +178,7 @@ for line in ours.makefile("rb"): pass
 """
     fake_ranks.start(reads.format(True), RANK="0")
     fake_ranks.start(reads.format(False), RANK="1")
-    snapshot = next_snapshot(watcher_of(fake_ranks), lambda s: len(quiet_ranks(s)) == 2)
+    snapshot = well_sampled(watcher_of(fake_ranks), 2)
     assert [rank.effort.answer_count >= 2 for rank in snapshot.ranks] == [True, False]
 
 
@@ -185,7 +195,7 @@ asyncio.run(ask())
 """
     fake_ranks.start(asks.format(2000), RANK="0")
     fake_ranks.start(asks.format(8), RANK="1")  # A keep-alive.
-    snapshot = next_snapshot(watcher_of(fake_ranks), lambda s: len(quiet_ranks(s)) == 2)
+    snapshot = well_sampled(watcher_of(fake_ranks), 2)
     assert [rank.effort.answer_count >= 2 for rank in snapshot.ranks] == [True, False]
 
 
@@ -200,9 +210,11 @@ def let_it_go_on(rank):
 
 def test_a_watchers_successor_tells_of_a_resumption_once_and_of_a_healthy_job_never(fake_ranks):
     rank = fake_ranks.start(TICKS + "input()\ntick(world)")
-    fake_ranks.start(TICKS + "tick(world)", MASTER_PORT="29501")
+    fake_ranks.start(TICKS + "tick(world)", PORT="29501")
     assert next_snapshot(watcher_of(fake_ranks)).is_quiet
     let_it_go_on(rank)
+    beats = list_pulses(fake_ranks.folder)
+    eventually(lambda: all(b.read().groups["0"].sequence_number for b in beats))
 
     successor = watcher_of(fake_ranks)
     snapshots = eventually(successor.step)
