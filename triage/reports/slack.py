@@ -44,6 +44,8 @@ _STALL_OUTCOMES: dict[StallState, str] = {
     "gone": "They were ended or restarted, and were not seen to move again.",
     "resumed": "It was only a pause. Another like it in this job raises no alarm.",
 }
+# No snapshot tells a pause that ends with the job from a hang that a restart has cured.
+_WENT_ON_UNSEEN = "It went on, by itself or after a restart of its ranks, and has now ended."
 _IF_IT_IS_MEANT = (
     "If this pause is meant, set NCCL_TRIAGE_WAIT_S=300 in the job's environment for a longer "
     "wait, or NCCL_TRIAGE_WATCH=0 to switch the watching off."
@@ -95,7 +97,9 @@ def owner_message(
     return _to_owner(title, lines, verdict, links, f"{title} {verdict.suspect_hosts}"[:300])
 
 
-def stall_message(stall: Stall, verdict: Verdict, links: Links, is_last: bool = False) -> Message:
+def stall_message(
+    stall: Stall, verdict: Verdict, links: Links, is_last: bool, job_has_ended: bool
+) -> Message:
     """Tell an owner how a running job's stall stands. `is_last` says that a cap is reached."""
     if stall.state == "hanging":
         lines = [f"{_job_name(stall)}: {verdict.summary}"]
@@ -104,7 +108,9 @@ def stall_message(stall: Stall, verdict: Verdict, links: Links, is_last: bool = 
         lines += _advice(verdict)
         lines.append("The job is still running, and nccl-triage will not end it.")
     else:
-        lines = [f"{_job_name(stall)}: {_STALL_OUTCOMES[stall.state]}"]
+        went_on_unseen = stall.state == "resumed" and job_has_ended
+        outcome = _WENT_ON_UNSEEN if went_on_unseen else _STALL_OUTCOMES[stall.state]
+        lines = [f"{_job_name(stall)}: {outcome}"]
         lines.append(f"At the time: {verdict.summary}")
     if stall.state in ("hanging", "resumed"):
         lines.append(_IF_IT_IS_MEANT)

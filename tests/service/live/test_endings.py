@@ -15,6 +15,8 @@ from tests.simulator import Fault, Layout, SimulatedJob
 from triage.model.facts.log import LogLine
 from triage.model.node_report import JobFacts
 
+TIMEOUT = LogLine(kind="timeout", text="Watchdog caught a timeout", file="job.log", rank=0)
+
 
 def timed_out(node):
     lines = SimulatedJob(Layout(dp=4), Fault("stall", 2)).evidence(log=True).lines
@@ -64,6 +66,27 @@ def test_a_job_that_went_on_is_no_incident_however_that_becomes_known(site, star
     crashed.end("out_of_memory")
     assert titles(site) == [f"Job {number} has resumed" for number in (1, 2, 3)]
     assert (site.incidents(), hanging(site), site.history("n3").signs) == ([], [], [])
+    seen_moving, replaced, _ = (message["text"] for message in site.slack.messages)
+    assert "only a pause" in seen_moving and "or after a restart of its ranks" in replaced
+
+
+@on_one_database
+def test_a_stall_of_an_earlier_step_does_not_hide_what_the_job_then_died_of(
+    site, start, monkeypatch
+):
+    job = start()
+    job.hang()
+    job.lose_ranks()
+    monkeypatch.setattr("tests.simulator.dumps.EPOCH_NS", int(site.clock.now() + 60) * 10**9)
+    dumps = SimulatedJob(Layout(dp=4), Fault("size", 1)).evidence().dumps
+    job.wait(300)
+    job.end(facts=lambda node: JobFacts(dumps=[dumps[NODES.index(node)]], lines=[TIMEOUT]))
+    [incident] = site.incidents()
+    verdict = incident.verdict
+    assert (verdict.cause, verdict.culprit_ranks) == ("argument_mismatch", [1])
+    assert (incident.stall_id, stall(site).state) == (None, "gone")
+    was_stuck, died = titles(site)
+    assert "those ranks have ended" in was_stuck and died.startswith("Mismatched arguments")
 
 
 @on_one_database

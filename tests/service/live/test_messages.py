@@ -59,6 +59,17 @@ def test_a_flapping_job_an_array_and_a_user_each_have_a_cap(site, start, monkeyp
 
 
 @on_one_database
+def test_only_what_a_person_was_sent_counts_towards_that_persons_cap(site, start, monkeypatch):
+    monkeypatch.setattr(messages, "FOR_A_USER_IN_AN_HOUR", 1)
+    site.context.settings.slack.users["researcher"] = "none"
+    start("1").hang()
+    del site.context.settings.slack.users["researcher"]
+    start("2", notify="user2").hang()
+    start("3").hang()
+    assert (titles(site, "D-U2"), titles(site)) == (["Job 2 seems stuck"], ["Job 3 seems stuck"])
+
+
+@on_one_database
 def test_a_webhook_posts_again_when_the_job_resumes_or_ends_and_not_between(site, start, tmp_path):
     (tmp_path / "hook").write_text(f"{site.slack.url}/hooks/C-FALLBACK")
     site.slack_settings = SlackSettings(webhook_file=tmp_path / "hook")

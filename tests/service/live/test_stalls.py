@@ -2,8 +2,11 @@
 
 import re
 
+import pytest
+
 from tests.service.live.conftest import NODES, WORKING, hanging, on_one_database, stall, titles
 from triage.model.facts.gap import Gap
+from triage.model.snapshot import WatchedRank
 from triage.service.context import Context
 from triage.service.live import judging
 
@@ -73,6 +76,66 @@ def test_a_job_that_stalls_again_before_any_node_says_that_it_moved_has_two_stal
     job.wait(35)
     job.hang(line=50)
     assert titles(site) == [RESUMED, STUCK]
+
+
+def for_over_a_minute(job, send):
+    """Return the call sites that the admins' list shows at each of the nodes' next turns."""
+    listed = []
+    for _ in range(4):
+        job.wait(20)
+        send()
+        listed += [each.call_site for each in hanging(job.site)]
+    return listed
+
+
+def test_a_culprit_that_goes_on_and_sticks_at_a_later_line_is_shown_there(site, start):
+    job = start()
+    job.hang()
+    listed = for_over_a_minute(job, lambda: job.hang(line=77))
+    assert (listed, titles(site)) == (["train.py:41"] * 3 + ["train.py:77"], [STUCK])
+    job.end()
+    [incident] = site.incidents()
+    assert "train.py:77" in incident.verdict.summary
+
+
+@on_one_database
+def test_a_culprit_that_leaves_its_line_only_as_the_job_is_ended_keeps_that_line(site, start):
+    job = start()
+    job.hang()
+    job.wait(20)
+    job.hang(line=99)  # It cleans up.
+    job.end()
+    [incident] = site.incidents()
+    assert "train.py:41" in incident.verdict.summary
+
+
+@on_one_database
+def test_an_alarm_is_taken_back_once_its_culprit_has_long_been_at_work(site, start):
+    job = start()
+    job.hang()
+    listed = for_over_a_minute(job, lambda: job.hang(line=90, effort=WORKING))
+    assert (listed, titles(site)) == (["train.py:41"] * 3, [RESUMED])
+    job.end()
+    assert site.incidents() == []
+
+
+@on_one_database
+@pytest.mark.parametrize("pulse_saw_it", [False, True])
+def test_a_pause_at_the_last_barrier_is_over_though_the_waiters_have_exited(
+    site, start, pulse_saw_it
+):
+    job = start()
+    job.hang()
+    if pulse_saw_it:
+        job.moved_at = site.clock.now()
+
+    def only_the_culprit_works_on():
+        for rank in (0, 1, 3):
+            job.send(job.report(NODES[rank], [WatchedRank(rank=rank, process="gone", quiet_s=99)]))
+        job.hang(["n3"], line=90, effort=WORKING)
+
+    listed = for_over_a_minute(job, only_the_culprit_works_on)
+    assert (listed, titles(site)) == (["train.py:41"] * 3, [RESUMED])
 
 
 def test_late_repeated_and_reordered_snapshots_change_nothing(site, start):

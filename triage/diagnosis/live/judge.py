@@ -4,6 +4,7 @@ The diagnosis cannot decide that: in a healthy pause too, ranks wait for one tha
 gate.py decides, and the diagnosis runs only after it.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -15,6 +16,7 @@ from triage.diagnosis.live.conduct import SHARE_OF_WAIT
 from triage.diagnosis.live.world import World, is_one_world, join
 from triage.diagnosis.state.case import Case
 from triage.model.common_bug import CommonBug
+from triage.model.facts.dump import RankDump
 from triage.model.snapshot import Snapshot
 from triage.model.verdict import Verdict
 from triage.util.errors import TriageError
@@ -74,6 +76,34 @@ def has_resumed(hang: Hang, snapshots: Sequence[Snapshot]) -> bool:
     waiters = shown - culprits
     released = (rank in moved or world.job.ranks[rank].conduct != "waiting" for rank in waiters)
     return culprits <= moved and (any(released) or culprits == hang.seen_at.keys())
+
+
+def has_left_its_lines(hang: Hang, snapshots: Sequence[Snapshot]) -> bool:
+    """Return whether every rank that stood still is alive, and now somewhere else in its code.
+
+    It need not have begun an operation. It may be at work, or stuck at a later line.
+    """
+    if hang.reason != "still" or hang.verdict.cause != "rank_stalled":
+        return False
+    stood_at = {rank: found.call_site for found in hang.verdict.findings for rank in found.ranks}
+    lines_now = {
+        captured.rank: places.lines_in(captured)
+        for snapshot in filter(hang.is_watched_by, snapshots)
+        for captured in snapshot.stacks
+        if captured.rank in stood_at
+    }
+    has_left = (
+        line is not None and rank in lines_now and line not in lines_now[rank]
+        for rank, line in stood_at.items()
+    )
+    return bool(stood_at) and all(has_left)
+
+
+def are_of_later_ranks(hang: Hang, dumps: Sequence[RankDump]) -> bool:
+    """Return whether the dumps begin after the alarm, as those of a later step or restart do."""
+    alarm_ns = max(hang.seen_at.values(), default=math.inf) * 1e9
+    began_ns = [dump.entries.created_ns[0] for dump in dumps if dump.entries]
+    return bool(began_ns) and min(began_ns) > alarm_ns
 
 
 def _judge_world(

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from triage.diagnosis.state import frames
 from triage.diagnosis.state.case import Case
 from triage.diagnosis.wording.phrases import source_line
+from triage.model.facts.stack import RankStack
 from triage.model.verdict import Finding, Verdict
 
 _AND = " + "
@@ -26,6 +27,12 @@ def of_an_overdue_wait(case: Case) -> str:
     """Name the line at which the others wait, since a rank at work is at a new line each time."""
     site = frames.call_site(case.where_ranks_waited)
     return f"overdue at {source_line(site) if site else 'an unknown line'}"[-_LONGEST_PART:]
+
+
+def lines_in(captured: RankStack) -> set[str]:
+    """Name every line that the rank's main thread is in, or one of its children."""
+    stacks = (captured.threads[0], *captured.children)
+    return {source_line(frame) for stack in stacks for frame in stack}
 
 
 def is_known(place: str, known_pauses: Sequence[str]) -> bool:

@@ -67,7 +67,8 @@ def _analyse(context: Context, attempt_id: int) -> None:
         evidence.scheduler.events += SchedulerFacts.model_validate_json(before.scheduler).events
     # If only an alarm has made the attempt due, its reports hold no sign of a hang to diagnose.
     post_mortem = _diagnose_safely(evidence) if before.notable else None
-    live = alarm.live_verdict(evidence, post_mortem) if alarm else None
+    outcome = alarm.outcome(evidence, post_mortem) if alarm else None
+    live = alarm.verdict if alarm and outcome == "ended the job" else None
     verdict = final_verdict(live, post_mortem) if live else post_mortem
     with context.database.transaction() as session:
         row = session.get_one(AttemptRow, attempt_id)
@@ -76,8 +77,8 @@ def _analyse(context: Context, attempt_id: int) -> None:
         if row.revision == before.revision:  # If more evidence came meanwhile, it stays due.
             row.due_at = None
         row.analysed_at = context.clock.now()
-        if alarm:
-            alarm.settle(context, session, row, resumed=live is None)
+        if alarm and outcome:
+            alarm.settle(context, session, row, outcome)
         if verdict is None:
             return
         row.cause = verdict.cause

@@ -1,16 +1,16 @@
 """Settle a running attempt's stalls when it ends.
 
 incidents/intake.py calls `note_end` on the first word of the end. If an alarm stood, the attempt is
-then analysed whatever its nodes report. incidents/analysis.py asks `LastAlarm` whether the job had
-resumed after all, and otherwise the incident takes over the alarm's verdict and its message.
+then analysed whatever its nodes report. incidents/analysis.py asks `LastAlarm` whether the job
+ended of that stall. If so, the incident takes over the alarm's verdict and its message.
 """
 
-from typing import Self
+from typing import Literal, Self
 
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from triage.diagnosis.live.judge import Hang, has_resumed
+from triage.diagnosis.live.judge import Hang, are_of_later_ranks, has_resumed
 from triage.model.evidence import Evidence
 from triage.model.verdict import Verdict
 from triage.service.context import Context
@@ -22,6 +22,12 @@ from triage.service.store.tables import AttemptRow, RunningRow, StallRow, WorldR
 # A job ends a while after its ranks have died, or after its nodes were last heard. One that runs on
 # for longer than this did not end of that stall.
 _ENDS_WITHIN_S = 600
+
+Outcome = Literal[
+    "ended the job",
+    "resumed",
+    "gone",  # Its ranks were replaced, and the job ended of something that their successors did.
+]
 
 
 def note_end(context: Context, session: Session, running: RunningRow, ended: AttemptRow) -> None:
@@ -67,28 +73,32 @@ class LastAlarm:
             return cls(stall, [])
         return cls(stall, stored_snapshots.of_world(session, world.id))
 
-    def live_verdict(self, evidence: Evidence, post_mortem: Verdict | None) -> Verdict | None:
-        """Return the verdict on the stall, or None if the job went on after it."""
-        stall = self._stall
-        if stall.incident_id is not None:
-            return views.verdict_of(stall)
+    @property
+    def verdict(self) -> Verdict:
+        return views.verdict_of(self._stall)
+
+    def outcome(self, evidence: Evidence, post_mortem: Verdict | None) -> Outcome:
+        """Tell from what the job left at its end what had become of the stall."""
+        if self._stall.incident_id is not None:
+            return "ended the job"
+        hang = Hang.model_validate_json(self._stall.hang)
         shows_a_hang = post_mortem is not None and post_mortem.cause != "none"
         if _has_completed(evidence) and not shows_a_hang:
-            return None
+            return "resumed"
         snapshots = [stored.parse() for stored in self._unjudged]
-        if snapshots and has_resumed(Hang.model_validate_json(stall.hang), snapshots):
-            return None
-        return views.verdict_of(stall)
+        if snapshots and has_resumed(hang, snapshots):
+            return "resumed"
+        return "gone" if are_of_later_ranks(hang, evidence.dumps) else "ended the job"
 
     def settle(
-        self, context: Context, session: Session, attempt: AttemptRow, resumed: bool
+        self, context: Context, session: Session, attempt: AttemptRow, outcome: Outcome
     ) -> None:
-        """Close the stall. Unless the job resumed, its message becomes the incident's."""
+        """Close the stall. If the job ended of it, its message becomes the incident's."""
         stall = session.get_one(StallRow, self._stall.id)
         session.execute(delete(WorldRow).filter_by(running_id=stall.running_id))
-        if resumed:
+        if outcome != "ended the job":
             attempt.stall_id = None
-            stalls.close(context, session, stall, "resumed")
+            stalls.close(context, session, stall, outcome)
         elif stall.incident_id is None:
             stall.incident_id = attempt.id
             stalls.close(context, session, stall, "gone")

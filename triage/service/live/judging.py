@@ -13,7 +13,7 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from triage.diagnosis.live.judge import Hang, has_resumed, judge
+from triage.diagnosis.live.judge import Hang, has_left_its_lines, has_resumed, judge
 from triage.model.snapshot import Snapshot, WatchedRank
 from triage.readers.common_bugs.catalogue import common_bugs
 from triage.service.context import Context
@@ -22,6 +22,8 @@ from triage.service.live.stored_snapshots import StoredSnapshot
 from triage.service.store.tables import RunningRow, StallRow, WorldRow
 
 _Snapshots = dict[StoredSnapshot, Snapshot]
+# A rank that is being ended leaves its line too, but is killed within half a minute or so.
+_MOVED_ON_FOR_S = 60
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ class _Look:
     outdated: list[int] = field(default_factory=list)  # The snapshots of a pause that is over.
     hang: Hang | None = None  # A new stall, or a better account of the one that stands.
     shown_until: float = 0  # When the last of the snapshots that show it will be out of date.
+    moved_on_at: float | None = None  # Since when its culprits have been seen at other lines.
 
     @property
     def rank_count(self) -> int:
@@ -129,10 +132,24 @@ def _examine(look: _Look) -> None:
     elif _are_gone(hang, current.values()):
         look.outcome = "gone"
         _judge(look, current)  # Their successors may already hang too.
+    elif has_left_its_lines(hang, list(current.values())):
+        _follow_culprits(look, hang, current, since=look.stall.moved_on_at or look.at)
     else:
         look.shown_until = _shown_until(hang, current)
         if look.rank_count > look.stall.rank_count:  # Only more ranks can improve the verdict.
             _judge(look, current)
+
+
+def _follow_culprits(look: _Look, hang: Hang, snapshots: _Snapshots, since: float) -> None:
+    """Once the culprits have long been elsewhere, name their new lines or take the alarm back."""
+    if look.at - since < _MOVED_ON_FOR_S:
+        look.moved_on_at = since
+        look.shown_until = max(stored.fresh_until for stored in snapshots)
+        return
+    _judge(look, snapshots)
+    if look.hang is None:
+        look.outcome = "resumed"
+        look.known_pauses = [*look.known_pauses, hang.place]
 
 
 def _judge(look: _Look, snapshots: _Snapshots) -> None:
@@ -182,6 +199,8 @@ def _record(context: Context, session: Session, running: RunningRow, look: _Look
         running.known_pauses = look.known_pauses
         stored_snapshots.forget(session, look.world.id, look.outdated)
         stall = None
+    if stall:
+        stall.moved_on_at = look.moved_on_at
     if stall and look.hang:
         stalls.set_hang(stall, look.hang, look.rank_count)
     elif look.hang:

@@ -18,12 +18,19 @@ FOR_A_JOB_IN_A_DAY = 5  # The tasks of an array count as one job.
 FOR_A_USER_IN_AN_HOUR = 10
 
 
-def allowance(session: Session, running: RunningRow, now: float) -> int:
-    """Return how many more stalls of this attempt its owner may be told of now."""
+def allowance(context: Context, session: Session, running: RunningRow) -> int:
+    """Return how many more stalls of this attempt its owner may be told of now.
+
+    A stall that gets none is not sent, and so does not count towards the caps.
+    """
+    if owners.has_opted_out(context, session, outbox.Recipient(running.user, running.notify)):
+        return 0
+    now = context.clock.now()
     told = (
         select(func.count(StallRow.id))
         .join(RunningRow)
         .where(RunningRow.cluster == running.cluster, RunningRow.user == running.user)
+        .where(RunningRow.notify == running.notify)  # Several people may share a namespace.
         .where(StallRow.messages_left > 0)
     )
     same_job = RunningRow.job_id == running.job_id
@@ -50,6 +57,7 @@ def tell_owner(context: Context, session: Session, stall: StallRow) -> None:
         views.verdict_of(stall),
         Links(context.stall_url(stall.id), context.stall_opt_out_url(stall.id)),
         is_last=stall.messages_left == 1,
+        job_has_ended=running.has_ended,
     )
     key = outbox.stall_key(stall.id)
     outbox.put(session, context.clock.now(), key, message, to, withheld=withheld)

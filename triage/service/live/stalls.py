@@ -53,7 +53,7 @@ def new(
         raised_at=now,
         seen_at=now,
         expires_at=now,
-        messages_left=messages.allowance(session, running, now),
+        messages_left=messages.allowance(context, session, running),
     )
     set_hang(stall, hang, rank_count)
     session.add(stall)

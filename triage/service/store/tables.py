@@ -175,6 +175,7 @@ class StallRow(Base):
     raised_at: Mapped[float] = mapped_column(index=True)
     seen_at: Mapped[float]  # When it was last seen to stand, or was seen to be over.
     expires_at: Mapped[float]  # When the snapshots that show it will all be out of date.
+    moved_on_at: Mapped[float | None]  # Since when its culprits have been seen at other lines.
     messages_left: Mapped[int]  # What the owner's caps allowed when it was raised.
     incident_id: Mapped[int | None]  # The attempt that ended in it.
 
