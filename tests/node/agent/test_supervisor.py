@@ -11,7 +11,7 @@ import pytest
 
 from tests.node.agent.fake_rank import pulse_of
 from tests.support.waiting import eventually
-from triage.node.agent.watching import privileges, watcher_process
+from triage.node.agent.watching import privileges, supervisor, watcher_process
 from triage.util.errors import TriageError
 
 ALICE, BOB = 61001, 61003
@@ -81,6 +81,18 @@ def test_a_job_whose_id_is_unsure_is_not_reported_until_the_scheduler_has_answer
     node.start(watch_jobs=True)
 
     assert node.until(lambda: node.reports)[0].attempt.job_id == "1"
+
+
+def test_a_job_that_the_scheduler_failed_to_describe_gets_its_name_later(node, monkeypatch):
+    monkeypatch.setattr(supervisor, "ASK_AGAIN_S", 0)
+    job = node.add_job("1", ALICE, pulse_folder=...)
+    answers = [TriageError("it is busy"), job.attempt.model_copy(update={"name": "llama"})]
+    node.described = Mock(side_effect=answers)
+    node.start_rank(job, 0)
+    node.start(watch_jobs=True)
+
+    node.until(lambda: len(node.reports) >= 3)
+    assert [report.attempt.name for report in node.reports[:3]] == ["", "llama", "llama"]
 
 
 @pytest.mark.parametrize("uid", [ALICE, 0])

@@ -152,6 +152,16 @@ def test_an_owner_can_only_lengthen_the_wait(fake_ranks, typed, wait_s, gaps):
     assert snapshot.ranks[0].quiet_s >= wait_s
 
 
+def test_the_next_step_of_a_job_has_its_own_wait(fake_ranks):
+    first = fake_ranks.start(TICKS + "tick(world)")
+    watcher = watcher_of(fake_ranks)
+    eventually(lambda: watcher.step() or watcher.ranks)
+    first.kill()
+    first.communicate()
+    fake_ranks.start(STUCK, NCCL_TRIAGE_WAIT_S="3")
+    assert next_snapshot(watcher, quiet_ranks).wait_s == 3
+
+
 def test_a_wait_in_c_gets_a_frame_and_other_waits_do_not(fake_ranks):
     work = "import types; work = types.SimpleNamespace(wait=time.sleep)\n"
     scripts = [

@@ -51,6 +51,9 @@ class World:
     def look(self, ranks: Sequence[TrackedRank]) -> Snapshot | None:
         """Return a snapshot if the quiet ranks have news, have long had none, or move again."""
         now = time.monotonic()
+        # A job's next step may be a world of the same name, with a wait of its own.
+        if live := next((rank for rank in ranks if rank.process != "gone"), None):
+            self._wait_s, self._gaps = _owners_wait(live.pulse.wait, self._times.wait_s)
         watched = {rank: rank.as_watched(now, self._wait_s) for rank in ranks}
         quiet = {rank: seen for rank, seen in watched.items() if self._is_quiet(seen)}
         gist = {seen.rank: _gist(rank, seen) for rank, seen in quiet.items()}

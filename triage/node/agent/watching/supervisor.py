@@ -4,6 +4,7 @@ A watcher takes some 50 MB, so a job gets one only when it shows that it has ran
 """
 
 import logging
+import math
 import os
 import time
 
@@ -18,6 +19,7 @@ from triage.util.errors import TriageError
 
 FIRST_RESTART_DELAY_S = 1.0
 _LONGEST_RESTART_DELAY_S = 300
+ASK_AGAIN_S = 30.0  # After the scheduler has failed to describe a job.
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +64,7 @@ class _Watch:
         self._jobs = jobs
         self._sender = sender
         self._attempt = orders.job.attempt
-        self._is_described = False
+        self._describe_at = 0.0
         self._process: WatcherProcess | None = None
         self._start_at = 0.0
         self._restart_delay_s = FIRST_RESTART_DELAY_S
@@ -105,13 +107,14 @@ class _Watch:
         job = self._orders.job
         has_rank_0 = any(seen.rank == 0 for seen in snapshot.ranks)
         id_is_unsure = job.unsure_id_mark and os.path.lexists(job.unsure_id_mark)
-        if not self._is_described and (has_rank_0 or id_is_unsure):
+        if time.monotonic() >= self._describe_at and (has_rank_0 or id_is_unsure):
             try:
                 self._attempt = self._jobs.described(job)
+                self._describe_at = math.inf
             except TriageError as error:
                 if id_is_unsure:  # Under a wrong id, its ranks would be judged apart from the rest.
                     log.warning("job %s cannot be reported yet: %s", job.attempt.job_id, error)
                     return
                 log.warning("job %s is reported without its name: %s", job.attempt.job_id, error)
-            self._is_described = True
+                self._describe_at = time.monotonic() + ASK_AGAIN_S
         self._sender.offer(job.id, SnapshotReport(attempt=self._attempt, snapshot=snapshot))
