@@ -98,6 +98,7 @@ class RunEvidence:
         self.stack_folder = folder.parent.with_name(STACKS) / folder.name
         # When it last showed a sign that calls for stacks. A timeout may be another pod's.
         self.timeout_seen_at = self.dump_seen_at = 0.0
+        self.is_unlisted = False  # The API server no longer shows the run.
         self._new = folder / "new"
         self._reported = folder / "told"
         self._new.mkdir(parents=True, exist_ok=True)

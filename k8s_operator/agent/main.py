@@ -168,10 +168,12 @@ class Agent:
         self._groups_asked_to_dump = timed_out
 
     def _if_relevant(self, item: Json) -> JobAttempt | None:
-        """Keep a JobAttempt if it ran on this node. An alarm names no nodes, so all are kept."""
+        """Keep a JobAttempt if it may have run on this node. Alarms name no nodes, and are kept."""
         attempt = read_attempt(item)
         ran_here = any(place.node == self.node for place in attempt.members.values())
-        return attempt if ran_here or attempt.phase == "alarm" else None
+        unclaimed = (state.pod.group for state in self.runs.states() if state.attempt is None)
+        may_have_run_here = ran_here or attempt.group in unclaimed
+        return attempt if may_have_run_here or attempt.phase == "alarm" else None
 
     def _beat(self) -> None:
         if time.time() >= self._heartbeat_due_at:

@@ -13,7 +13,7 @@ from pathlib import Path
 from k8s_operator import names
 from k8s_operator.agent.collector import NOBODY, Part, Parts
 from k8s_operator.agent.container_run import RunEvidence, RunState
-from k8s_operator.job_attempt import ADOPTED_AFTER_S, JobAttempt
+from k8s_operator.job_attempt import ADOPTED_AFTER_S, JobAttempt, RunPlacement
 from triage.model.node_report import Attempt
 from triage.node.job_folder import JobIdentity, JobRecord
 from triage.readers.stack import is_stack
@@ -32,22 +32,17 @@ _BEHIND_SSHD = (
 
 
 def claim(runs: dict[str, RunEvidence], attempts: Iterable[JobAttempt]) -> None:
-    """Join each of this node's runs to the ended attempt that lists it."""
-    for attempt in sorted(attempts, key=lambda attempt: attempt.restart):
-        if attempt.phase != "ended":
-            continue
-        members = attempt.members
-        here = {run_id: place for run_id, place in members.items() if run_id in runs}
+    """Join each of this node's runs to the ended attempt that it belongs to."""
+    ended = [attempt for attempt in attempts if attempt.phase == "ended"]
+    ended.sort(key=lambda attempt: attempt.restart)
+    for attempt in ended:
+        here = {run_id: place for run_id, place in attempt.members.items() if run_id in runs}
         for run in (runs[run_id] for run_id in here):
-            state = run.state
-            if not _may_join(state, attempt):
-                continue
-            # Only a launcher needs to know every pod, since its log holds the others' lines.
-            places = members if state.pod.member.relays_logs else here
-            run.join(attempt.model_copy(update={"runs": places, "survivors": {}, "succeeded": []}))
-            if not attempt.cancelled and state.ended_at is None:
-                run.ask_for_dumps()
-            run.save()
+            if _may_join(run.state, attempt):
+                _join(run, attempt, here)
+    for run in [run for run in runs.values() if run.is_unlisted and run.state.attempt is None]:
+        if missed_by := next((a for a in ended if _ran_until_its_end(run.state, a)), None):
+            _join(run, missed_by, here={})
 
 
 def wants_alarm(state: RunState, now: float) -> bool:
@@ -105,6 +100,26 @@ def set_aside(state_dir: Path, attempt: Attempt, runs: Sequence[RunEvidence]) ->
     if attempt.key and all(state.closed for state in states):
         for run in runs:
             run.discard_reported()
+
+
+def _join(run: RunEvidence, attempt: JobAttempt, here: dict[str, RunPlacement]) -> None:
+    # Only a launcher needs to know every pod, since its log holds the others' lines.
+    places = attempt.members if run.state.pod.member.relays_logs else here
+    run.join(attempt.model_copy(update={"runs": places, "survivors": {}, "succeeded": []}))
+    if not attempt.cancelled and run.state.ended_at is None:
+        run.ask_for_dumps()
+    run.save()
+
+
+def _ran_until_its_end(state: RunState, attempt: JobAttempt) -> bool:
+    """Return whether a run belongs to an attempt that does not list it.
+
+    An operator that was down cannot list a pod that came and went meanwhile. That is most often the
+    stuck rank's, since a failed Job keeps its failed pods and deletes the rest.
+    """
+    if state.pod.group != attempt.group or state.run.started_at >= attempt.ended_at:
+        return False
+    return 0 <= (state.ended_at or 0) - attempt.ended_at < ADOPTED_AFTER_S
 
 
 def _may_join(state: RunState, attempt: JobAttempt) -> bool:

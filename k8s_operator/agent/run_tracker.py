@@ -61,7 +61,8 @@ class RunTracker:
                 self.by_id[run_id] = self._begin(run_id, pod, run)
         for run_id, evidence in list(self.by_id.items()):
             state = evidence.state
-            if state.ended_at is None and (run_id not in listed or state.run.ended_at is not None):
+            evidence.is_unlisted = run_id not in listed
+            if state.ended_at is None and (evidence.is_unlisted or state.run.ended_at is not None):
                 state.ended_at = now
             if state.closed and now - (state.ended_at or now) > KEPT_S:
                 self.by_id.pop(run_id).remove()

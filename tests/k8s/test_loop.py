@@ -16,6 +16,11 @@ def rank_of(pods, rank):
     return pod["metadata"]["name"], pod["spec"]["nodeName"]
 
 
+def pods_in_attempts(site, job):
+    attempts = [item["spec"] for item in site.get(OURS, "jobattempts")]
+    return [pod for a in attempts if a["job_id"] == job for pod, *_ in a["runs"].values()]
+
+
 def leader(site):
     return site.get(OURS, "lease", "nccl-triage")["spec"]["holderIdentity"]
 
@@ -128,7 +133,7 @@ def test_nothing_is_lost_when_the_operator_and_the_agents_are_dead_through_the_h
         site.namespace("outage", "privileged"), "await outage; train --fault=stall --culprit=1"
     )
     pod, _ = rank_of(site.running("outage"), 1)
-    eventually(lambda: "outage/train" in site.kubectl(OURS, "get", "jobattempts"))
+    eventually(lambda: len(pods_in_attempts(site, "outage/train")) == 3)
     ours = "nccl-triage k8s (agent|operator)"
     site.signal("STOP", ours)
     site.let_go("outage")
@@ -142,6 +147,29 @@ def test_nothing_is_lost_when_the_operator_and_the_agents_are_dead_through_the_h
     assert (report["cause"], report["culpritPods"]) == ("rank_stalled", [pod])
     assert site.incident(report)["verdict"]["gaps"] == []
     assert len(eventually(lambda: site.messages("outage/train"))) == 1
+
+
+def test_a_stuck_pod_that_came_and_went_while_the_operator_was_dead_is_still_named(site):
+    site.kubectl("cordon", *NODES)  # The webhook sees the pods, and the operator sees none run.
+    try:
+        site.job(site.namespace("unseen"), "train --fault=stall --culprit=1")
+        eventually(lambda: site.phases("unseen") == ["Pending"] * 3)
+        site.signal("STOP", "nccl-triage k8s operator")
+    finally:
+        site.kubectl("uncordon", *NODES)
+    try:
+        pod, node = rank_of(site.running("unseen"), 1)
+        eventually(lambda: pod not in site.pods("unseen"), 180)
+    finally:
+        site.signal("KILL", "nccl-triage k8s operator")
+
+    def found():
+        return [(r["cause"], r["culpritPods"], r["culpritNodes"]) for r in site.reports("unseen")]
+
+    eventually(lambda: found() == [("rank_stalled", [pod], [node])], 180)
+    assert pod not in pods_in_attempts(site, "unseen/train")
+    assert len(eventually(lambda: site.messages(f"Rank 1 in pod {pod}"))) == 1
+    assert len(site.messages("unseen/train")) == 1
 
 
 def test_survivors_are_asked_to_dump_after_an_api_outage_and_a_change_of_leader(site):

@@ -173,6 +173,26 @@ def test_what_was_reported_with_no_operator_is_sent_again_under_its_attempt(node
     assert found == [(False, 1), (True, 1)]
 
 
+@pytest.mark.parametrize(
+    ("started", "vanished", "keys"),
+    [(0, 105, 1), (101, 105, 0), (0, 90, 0), (0, 900, 0)],
+    ids=["in the attempt", "began after it", "ended before it", "long outlived it"],
+)
+def test_a_pod_that_the_operator_never_saw_joins_the_attempt_that_it_ran_in(
+    node, started, vanished, keys
+):
+    node.at(started, [pod("a", state(started))], operator=False)
+    node.dump("stuck-loader", at=started)
+    node.at(vanished, [], operator=False)
+    [attempt] = advance([], [pod("b", state(0, 100))], False, NOW + 110)
+    node.known = {attempt.name: attempt}
+    node.at(max(vanished, 110) + 2, [], operator=False)
+    node.at(max(vanished, 110) + 20, [], operator=False)
+    reports = node.reports() if any((node.root / "state/ended").iterdir()) else []
+    found = [(report.attempt.key, len(report.job.dumps)) for report in reports]
+    assert found == [(attempt.name, 1)] * keys
+
+
 def test_only_ranks_that_have_not_just_dumped_are_asked_to(node):
     (spool := node.root / "pods/uid-a/volumes/kubernetes.io~empty-dir/nccl-triage").mkdir(
         parents=True

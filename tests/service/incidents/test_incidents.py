@@ -10,7 +10,7 @@ from tests.simulator import Fault, Layout, SimulatedJob
 from tests.support.analysis import analyze, gaps, named
 from tests.support.command import SAMPLES
 from tests.support.fake_host import PORT, FakeHost
-from triage.model.facts.gap import MIDDLE_NOT_READ
+from triage.model.facts.gap import MIDDLE_NOT_READ, Gap
 from triage.model.facts.log import LogLine
 from triage.model.facts.scheduler import SchedulerEvent, SchedulerFacts
 from triage.model.node_report import Attempt, AttemptEnded, HostFacts, JobFacts, NodeReport
@@ -243,6 +243,21 @@ def test_reports_under_a_key_adopt_a_keyless_one_and_the_latest_amendment_stands
     site.settle()
     [incident] = site.incidents()
     assert [seen.text for seen in incident.verdict.evidence] == ["latest"]
+
+
+@pytest.mark.parametrize(("key", "counted"), [("", ["n1"]), ("k", ["n1", "n2"])])
+def test_a_node_that_was_not_announced_counts_only_if_it_knows_the_attempts_key(site, key, counted):
+    attempt = Attempt(job_id="team/a", key=key, restart=0, user="team", started_at=1, ended_at=9)
+    for node in ("n1", "n2"):
+        line = LogLine(kind="timeout", text="timed out", file=node)
+        facts = JobFacts(lines=[line], gaps=[Gap(what=node, why="a trace of its report")])
+        report = NodeReport(node=node, attempt=attempt, job=facts, host=HostFacts())
+        body = zstandard.compress(report.model_dump_json().encode())
+        assert site.request("POST", "/v1/reports", node, data=body).ok
+    site.scheduler.ended.append(AttemptEnded(attempt=attempt, name="a", nodes=["n1"]))
+    site.settle()
+    [incident] = site.incidents()
+    assert [gap.what for gap in incident.verdict.gaps if "trace" in gap.why] == counted
 
 
 def test_dumps_under_a_shared_path_make_no_incident_of_a_job_with_a_clean_log(site, tmp_path):

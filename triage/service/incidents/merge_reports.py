@@ -16,7 +16,11 @@ from triage.util.text import printable
 
 
 def merge_reports(bodies: Iterable[bytes], nodes: list[str] | None) -> Evidence:
-    """Merge compressed reports. `nodes` is the allocation, or None if it was never announced."""
+    """Merge compressed reports. `nodes` is the allocation, or None if it was never announced.
+
+    A report from outside the allocation counts only if it has the attempt's key. Kubernetes'
+    operator gives that to agents, and cannot list a pod that came and went while it was down.
+    """
     evidence = Evidence(collected=True, nodes=nodes or [], common_bugs=common_bugs())
     allocated = set(evidence.nodes)
     reported = set()
@@ -24,7 +28,7 @@ def merge_reports(bodies: Iterable[bytes], nodes: list[str] | None) -> Evidence:
     for body in bodies:
         text = zstandard.ZstdDecompressor().stream_reader(body).read()
         report = NodeReport.model_validate_json(text)
-        if not allocated or report.node in allocated:
+        if not allocated or report.node in allocated or report.attempt.key:
             reported.add(report.node)
             _add(evidence, report)
             logs.add(report.node, report.job)
