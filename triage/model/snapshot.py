@@ -23,7 +23,7 @@ class Effort(BaseModel, frozen=True):
     """What a rank did in the last `span_s`, by /proc and by samples of its stack."""
 
     span_s: Amount
-    cpu_s: Amount  # Of its main thread, and of all its child processes.
+    cpu_s: Amount  # Of its main thread, its child processes, and a local server that it awaits.
     other_threads_cpu_s: Amount  # Without the pulse, and the threads that are known to poll.
     io_bytes: Amount  # Read or written, in files, pipes and TCP sockets.
     stack_count: Annotated[int, Field(ge=0)]  # How many different stacks its main thread had.

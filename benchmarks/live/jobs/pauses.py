@@ -9,6 +9,7 @@ import io
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -45,6 +46,16 @@ with open(sys.argv[1] + ".exported", "wb") as exported:
     while time.monotonic() < end:
         exported.write(zlib.compress(weights * 20))
         time.sleep(0.1)
+"""
+GENERATOR = """
+import socket, sys, time
+server = socket.create_server(("127.0.0.1", 0))
+print(server.getsockname()[1], flush=True)
+connection, _ = server.accept()
+end = time.monotonic() + float(sys.argv[1])
+while time.monotonic() < end:
+    sum(range(10**6))
+    time.sleep(0.03)
 """
 
 
@@ -134,6 +145,21 @@ def grading_through_asyncio(rank: int) -> None:
         if rank == 0:
             with pause():
                 asyncio.run(grade_answers())
+
+
+@case("pause", ranks=3)
+def one_long_request_to_another_ranks_server(rank: int) -> None:
+    """Rank 1 starts an inference server, and rank 0 has it generate a whole batch at once."""
+    port = [0]
+    if rank == 1:
+        command = [sys.executable, "-c", GENERATOR, str(PAUSE_S)]
+        server = subprocess.Popen(command, stdout=subprocess.PIPE)
+        port = [int(server.stdout.readline())]
+    dist.broadcast_object_list(port, src=1)
+    with between_epochs():
+        if rank == 0:
+            with pause(), socket.create_connection(("127.0.0.1", port[0])) as connection:
+                connection.makefile().read()
 
 
 @case("pause")

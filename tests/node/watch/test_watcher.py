@@ -209,6 +209,27 @@ asyncio.run(ask())
     assert [rank.effort.answer_count >= 2 for rank in snapshot.ranks] == [True, False]
 
 
+def test_one_long_request_counts_as_work_if_a_server_of_the_job_works_on_it(fake_ranks):
+    serves = """import os, socket, time
+server = socket.create_server(("127.0.0.1", 0))
+print(server.getsockname()[1], flush=True)
+connection, _ = server.accept()
+if os.fork() == 0:  # Its engine.
+    connection.close()
+    while True: {}
+os.wait()
+"""
+    spins, sleeps = "sum(range(10**6)); time.sleep(0.02)", "time.sleep(999)"
+    scripts = [serves.format(work) for work in (spins, sleeps, spins)]
+    servers = [fake_ranks.start(script, start="") for script in scripts]
+    asks = "import socket\nsocket.create_connection(('127.0.0.1', {})).makefile().read()"
+    for rank, server in enumerate(servers):
+        fake_ranks.start(asks.format(int(server.stdout.readline())), RANK=str(rank))
+    watcher = watcher_of(fake_ranks, is_of_job=lambda pid: pid != servers[2].pid)
+    snapshot = well_sampled(watcher, 3)
+    assert [is_working(rank) for rank in snapshot.ranks] == [True, False, False]
+
+
 def has_moved(snapshot):
     return snapshot.ranks[0].quiet_s < TIMES.wait_s
 

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from triage.diagnosis.state import frames
@@ -11,6 +11,7 @@ from triage.model.facts.dump import Stack
 from triage.model.facts.stack import MAX_STACKS
 from triage.model.snapshot import Effort
 from triage.node.watch import processes, py_spy, sockets
+from triage.node.watch.local_servers import LocalServers
 from triage.node.watch.processes import ProcessTree, Usage
 from triage.node.watch.py_spy import Stacks
 from triage.util.errors import TriageError
@@ -25,6 +26,7 @@ class Sample(NamedTuple):
     usage: Usage
     traffic: dict[str, int]
     stacks: Stacks | TriageError
+    servers_cpu_s: Mapping[int, float] = {}  # By pid, while its main thread waits for an answer.
 
     @property
     def main_stack(self) -> Stack | None:
@@ -35,12 +37,16 @@ class Sample(NamedTuple):
         return isinstance(self.stacks, Stacks) and self.stacks.gil_is_held
 
 
-def take_samples(pulse_threads: Mapping[int, int | None]) -> dict[int, Sample]:
+def take_samples(
+    pulse_threads: Mapping[int, int | None], is_of_job: Callable[[int], bool] = lambda _: False
+) -> dict[int, Sample]:
     """Sample ranks, which are given as their pids with their pulses' threads.
 
-    A rank whose counters cannot be read is left out.
+    A rank whose counters cannot be read is left out. Of the servers that it is connected to, only
+    those are measured that `is_of_job` accepts.
     """
     tree = ProcessTree()
+    servers = LocalServers(is_of_job, tree)
     by_socket = sockets.bytes_by_socket()
     samples = {}
     for pid, stacks in py_spy.read_stacks(list(pulse_threads)).items():
@@ -48,7 +54,8 @@ def take_samples(pulse_threads: Mapping[int, int | None]) -> dict[int, Sample]:
             usage = processes.usage(pid, tree, pulse_threads[pid])
             family = [pid, *(process.pid for process in tree.descendants(pid))]
             traffic = sockets.traffic_of(family, by_socket)
-            samples[pid] = Sample(time.monotonic(), usage, traffic, stacks)
+            servers_cpu_s = servers.cpu_s_by_pid(pid, family) if _awaits_an_answer(stacks) else {}
+            samples[pid] = Sample(time.monotonic(), usage, traffic, stacks, servers_cpu_s)
     return samples
 
 
@@ -58,6 +65,7 @@ def effort_in(samples: Sequence[Sample]) -> Effort:
     # A total falls when a child is orphaned, so only the rises are added up.
     for before, after in itertools.pairwise(samples):
         cpu_s += max(after.usage.cpu_s - before.usage.cpu_s, 0)
+        cpu_s += _servers_cpu_s_between(before, after)
         io_bytes += max(after.usage.io_bytes - before.usage.io_bytes, 0)
         io_bytes += _traffic_between(before, after)
         other_threads_cpu_s += after.usage.other_threads_cpu_s - before.usage.other_threads_cpu_s
@@ -80,6 +88,17 @@ def _has_left_a_wait(samples: Sequence[Sample]) -> bool:
     stacks = filter(None, (sample.main_stack for sample in samples))
     was_waiting = [frames.is_communicating(stack) for stack in stacks]
     return any(was_waiting) and not was_waiting[-1]
+
+
+def _awaits_an_answer(stacks: Stacks | TriageError) -> bool:
+    main = stacks.threads[0] if isinstance(stacks, Stacks) else ()
+    return frames.reads_a_socket(main) or frames.waits_in_an_event_loop(main)
+
+
+def _servers_cpu_s_between(before: Sample, after: Sample) -> float:
+    """A server that only one of the samples has may have done all of its work long ago."""
+    in_both = before.servers_cpu_s.keys() & after.servers_cpu_s.keys()
+    return sum(max(after.servers_cpu_s[pid] - before.servers_cpu_s[pid], 0) for pid in in_both)
 
 
 def _traffic_between(before: Sample, after: Sample) -> int:

@@ -44,13 +44,13 @@ def traffic_of(pids: Iterable[int], by_socket: dict[str, int]) -> dict[str, int]
             if namespace != os.readlink("/proc/self/ns/net"):
                 counters[namespace] = _bytes_of_interfaces(pid)
                 continue
-            for name in _open_files(pid):
+            for name in open_files(pid):
                 if name in by_socket:
                     counters[name] = by_socket[name]
     return counters
 
 
-def _open_files(pid: int) -> Iterator[str]:
+def open_files(pid: int) -> Iterator[str]:
     for descriptor in os.listdir(f"/proc/{pid}/fd"):
         with contextlib.suppress(OSError):
             yield os.readlink(f"/proc/{pid}/fd/{descriptor}")

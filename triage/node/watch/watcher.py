@@ -96,5 +96,5 @@ class Watcher:
         if is_due:
             self._sampled_at = now
         pulse_threads = {pid: rank.pulse.thread_id for pid, rank in wanted.items()}
-        for pid, sample in take_samples(pulse_threads).items():
+        for pid, sample in take_samples(pulse_threads, self._is_of_job).items():
             wanted[pid].add_sample(sample)
