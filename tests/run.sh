@@ -7,7 +7,17 @@ cd "$(dirname "$0")/.."
 .venv/bin/python -m compileall -q triage slurm_plugin k8s_operator
 others=$(mktemp)
 trap 'kill $beside 2>/dev/null; rm "$others"' EXIT
-.venv/bin/pytest -m "not (slurm or k8s or torch)" >"$others" 2>&1 &
+# The service's tests fork thousands of times, which is slow in a process that others have bloated.
+run_others() {
+    local failed=0 pytest=(.venv/bin/pytest -m "not (slurm or k8s or torch)")
+    trap 'kill $! 2>/dev/null; exit 1' TERM
+    for part in --ignore=tests/service tests/service; do
+        "${pytest[@]}" $part &
+        wait $! || failed=1
+    done
+    return $failed
+}
+run_others >"$others" 2>&1 &
 beside=$!
 .venv/bin/pytest -m "slurm or k8s or torch"
 status=$?
