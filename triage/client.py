@@ -1,5 +1,6 @@
 """The client for the service's `/v1` API, which nodes, controllers and admins all use."""
 
+import time
 from collections.abc import Mapping
 from typing import Any, Literal, TypeVar
 
@@ -15,6 +16,8 @@ from triage.util.errors import TriageError
 
 T = TypeVar("T")
 Role = Literal["node", "join", "controller", "admin"]
+# The service closes a connection that has been idle for 5 s, and a request sent just then is lost.
+_LONGEST_IDLE_S = 3
 
 
 class Refused(TriageError):
@@ -43,6 +46,7 @@ class Client:
         if node:
             self.session.headers[NODE_HEADER] = node
         self.session.verify = str(settings.ca_file) if settings.ca_file else True
+        self._last_sent_at = time.monotonic()
 
     def get(self, path: str, kind: type[T], **query: Any) -> T:
         """Send a GET, and parse the answer as `kind`."""
@@ -66,6 +70,9 @@ class Client:
         timeout_s: float = 30,
     ) -> bytes:
         """Send one request, and return the body of a successful answer."""
+        if time.monotonic() - self._last_sent_at > _LONGEST_IDLE_S:
+            self.session.close()  # It opens a new connection when it is next used.
+        self._last_sent_at = time.monotonic()
         try:
             response = self.session.request(
                 method,
