@@ -35,7 +35,7 @@ class LocalServers:
             return {}
         # Waiting ranks may spin. So neither they count, nor the launcher whose children they are.
         launchers = {parent.pid for parent in psutil.Process(rank).parents()}
-        cpu_s = {}
+        cpu_s: dict[int, float] = {}
         for server, its_sockets in self._sockets_by_pid.items():
             if server in launchers or server in family or its_sockets.isdisjoint(far_ends):
                 continue
@@ -45,7 +45,7 @@ class LocalServers:
         return cpu_s
 
     def _cpu_s_with_descendants(self, server: int) -> dict[int, float]:
-        cpu_s = {}
+        cpu_s: dict[int, float] = {}
         for process in (psutil.Process(server), *self._tree.descendants(server)):
             with contextlib.suppress(*processes.UNREADABLE):
                 cpu_s[process.pid] = sum(process.cpu_times()[:4])  # With its reaped children.
