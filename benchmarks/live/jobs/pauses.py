@@ -150,15 +150,15 @@ def grading_through_asyncio(rank: int) -> None:
 @case("pause", ranks=3)
 def one_long_request_to_another_ranks_server(rank: int) -> None:
     """Rank 1 starts an inference server, and rank 0 has it generate a whole batch at once."""
-    port = [0]
+    port = torch.tensor(0)
     if rank == 1:
         command = [sys.executable, "-c", GENERATOR, str(PAUSE_S)]
         server = subprocess.Popen(command, stdout=subprocess.PIPE)
-        port = [int(server.stdout.readline())]
-    dist.broadcast_object_list(port, src=1)
+        port += int(server.stdout.readline())
+    dist.broadcast(port, src=1)
     with between_epochs():
         if rank == 0:
-            with pause(), socket.create_connection(("127.0.0.1", port[0])) as connection:
+            with pause(), socket.create_connection(("127.0.0.1", int(port))) as connection:
                 connection.makefile().read()
 
 
