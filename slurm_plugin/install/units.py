@@ -91,7 +91,11 @@ def enable(changes: FileChanges, unit: Unit) -> None:
 
 def start_agent(changes: FileChanges) -> None:
     """Have the agent run as it is now installed. In an image, it starts at the first boot."""
-    if changes.dry_run or not _systemd_is_running():
+    if changes.dry_run:
+        return
+    if not _systemd_is_running():
+        if changes.count:
+            print("# systemd is not running here. If an agent is, restart it yourself.")
         return
     if changes.count:
         run("systemctl", "daemon-reload")

@@ -29,6 +29,7 @@ class Heartbeat(BaseModel):
     spool_waiting: Annotated[int, Field(ge=0, lt=1 << 31)] = 0
     disk_is_full: bool = False
     uptime_s: Duration | None = None
+    watches_jobs: bool = False  # The setting `watch_jobs`, as its sender has loaded it.
 
 
 class RunningJob(BaseModel):
@@ -59,6 +60,7 @@ NodeStatus = Literal[
     "kernel log unreadable",
     "disk full",
     "no agent",  # Only the hooks report, so a fault is found only when a job ends.
+    "not watching",  # The service has `watch_jobs` on, and the node's agent does not.
     "ok",
 ]
 STATUSES: tuple[NodeStatus, ...] = get_args(NodeStatus)

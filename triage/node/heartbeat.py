@@ -23,6 +23,7 @@ def send(settings: Settings, node: str, interval_s: float | None = None) -> None
         spool_waiting=len(Spool(settings.node.state_dir).waiting()),
         disk_is_full=disk.is_full(settings.node.state_dir),
         uptime_s=time.monotonic(),
+        watches_jobs=settings.watch_jobs,
     )
     connect(settings, node).post("/heartbeats", beat, bool, timeout_s=5)
 

@@ -22,6 +22,7 @@ _FIXES: dict[NodeStatus, str] = {
     "kernel log unreadable": "Set node.kernel_log to /dev/kmsg, or to a file that root writes.",
     "disk full": "Free the disk that holds node.state_dir.",
     "no agent": _START_AGENT,
+    "not watching": "Copy config.toml there, and run `nccl-triage slurm install`.",
     "ok": "",
 }
 _KERNEL_LOG = {True: "readable", False: "unreadable", None: "unknown"}
@@ -62,7 +63,7 @@ def coverage_checks(nodes: Sequence[NodeCoverage]) -> Iterator[Check]:
         names = printable(fold_hosts({node.name for node in group}), 600)
         if status == "ok":
             versions = ", ".join(sorted({node.version or "unknown" for node in group}))
-            yield Check("nodes", "pass", f"{names}: watched, by version {versions}")
+            yield Check("nodes", "pass", f"{names}: reporting, with version {versions}")
         elif any(node.is_blind_spot for node in group):
             yield Check(f"nodes: {status}", "fail", f"{names}: {group[0].detail}", _FIXES[status])
         else:

@@ -55,6 +55,7 @@ class _Node:
         self.row = row
         self.has_jobs = has_jobs
         self.in_service = in_service
+        self.should_watch_jobs = context.settings.watch_jobs
         self.is_refused = row.refused_at > row.heard_at
         self.has_agent = row.agent_overdue_at is not None and now <= row.agent_overdue_at
         self.agent_is_down = row.agent_overdue_at is not None and not self.has_agent
@@ -93,6 +94,8 @@ class _Node:
             return "disk full", "the disk of node.state_dir is full, so jobs can leave no dumps"
         if not self.has_agent:
             return "no agent", "a fault is found only when a job ends"
+        if self.should_watch_jobs and not row.agent_watches_jobs:
+            return "not watching", "its agent runs without watch_jobs, so hangs there go untold"
         return "ok", ""
 
     def view(self) -> NodeCoverage:

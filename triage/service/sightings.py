@@ -89,6 +89,7 @@ class Sightings:
             row.kernel_log_problem = beat.kernel_log_problem
             if beat.interval_s is not None:
                 row.agent_overdue_at = now + _MISSED_HEARTBEATS * beat.interval_s
+                row.agent_watches_jobs = beat.watches_jobs
                 return
             if not beat.spool_waiting:  # The hooks work, and owe nothing.
                 row.reported_at = max(row.reported_at, now)

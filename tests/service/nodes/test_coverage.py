@@ -81,6 +81,24 @@ def test_a_blind_spot_fails_the_check_and_a_node_that_was_never_heard_warns(site
     ]
 
 
+def test_an_agent_that_has_missed_the_switch_to_watching_is_a_warning(site):
+    site.settle()
+    site.context.settings.watch_jobs = True
+    for host in HOSTS:
+        site.cluster.nodes[host] = site.cluster.nodes[host].model_copy(
+            update={"watch_jobs": host != "n4"}
+        )
+    beat(site, *HOSTS)
+    site.cluster.nodes["n4"].watch_jobs = True  # The file has changed, and the agent runs on.
+    beat(site, "n4", interval_s=None)
+    assert statuses(site) == ["ok", "ok", "ok", "not watching"]
+    checks = coverage_checks(list(shown(site).values()))
+    assert [check[:2] for check in checks] == [("nodes: not watching", "warn"), ("nodes", "pass")]
+
+    beat(site, "n4")
+    assert statuses(site) == ["ok"] * 4
+
+
 def test_the_metrics_show_each_node(site, one_of_each):
     lines = site.request("GET", "/metrics").text.splitlines()
 

@@ -218,6 +218,7 @@ class NodeRow(Base):
     spool_waiting: Mapped[int | None]
     disk_is_full: Mapped[bool]
     booted_at: Mapped[float | None]
+    agent_watches_jobs: Mapped[bool | None]
 
     refused_at: Mapped[float]
     refusal: Mapped[str]

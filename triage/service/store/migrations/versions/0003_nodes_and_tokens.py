@@ -24,6 +24,7 @@ def upgrade() -> None:
         sa.Column("spool_waiting", sa.Integer(), nullable=True),
         sa.Column("disk_is_full", sa.Boolean(), nullable=False),
         sa.Column("booted_at", sa.Double(), nullable=True),
+        sa.Column("agent_watches_jobs", sa.Boolean(), nullable=True),
         sa.Column("refused_at", sa.Double(), nullable=False),
         sa.Column("refusal", sa.String(), nullable=False),
         sa.Column("unreported_at", sa.Double(), nullable=False),
