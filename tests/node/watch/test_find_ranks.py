@@ -62,6 +62,15 @@ def test_sruns_tasks_are_ranks_and_the_batch_scripts_python_is_not(group):
     ) == {3: 4, 4: 5}
 
 
+def test_a_rank_that_sets_its_own_variables_is_found_without_the_helpers_that_inherit_them():
+    task = {"SLURM_PROCID": 1, "SLURM_STEP_ID": 0}
+    assert found(
+        python(1, group=True, **task),
+        python(2, 1, torch=False, RANK=1, LOCAL_RANK=1, **task),  # The resource tracker.
+        python(3, 1, RANK=1, LOCAL_RANK=1, **task),  # The forkserver.
+    ) == {1: 1}
+
+
 def test_mpiruns_number_goes_before_the_one_that_its_daemon_has_from_slurm():
     daemons = {"SLURM_PROCID": 1, "SLURM_STEP_ID": 0}
     assert found(python(2, group=True, OMPI_COMM_WORLD_RANK=2, **daemons)) == {2: 2}

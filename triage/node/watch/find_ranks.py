@@ -62,6 +62,9 @@ def _rank_processes(processes: Sequence[ProcessFacts]) -> list[ProcessFacts]:
     sure = [process for process in pythons if process.has_process_group or process.pulse]
     # A rank has no group before `init_process_group`, and an old torch names no threads.
     unsure = [process for process in pythons if process not in sure and process.name != _TORCHRUN]
+    # A rank may set RANK as it runs. Only its helpers then show that, such as Python's forkserver.
+    sure_pids = {process.pid for process in sure}
+    unsure = [process for process in unsure if sure_pids.isdisjoint(process.ancestors)]
     ranks = list(sure)
     # Children inherit the variables, so of the processes that share them one is taken.
     for process in sorted(unsure, key=lambda process: not process.has_loaded_torch):
