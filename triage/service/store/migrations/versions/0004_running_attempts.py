@@ -68,7 +68,7 @@ def upgrade() -> None:
         sa.Column("raised_at", sa.Double(), nullable=False, index=True),
         sa.Column("seen_at", sa.Double(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=False),
-        sa.Column("moved_on_at", sa.Float(), nullable=True),
+        sa.Column("moved_on_at", sa.Double(), nullable=True),
         sa.Column("messages_left", sa.Integer(), nullable=False),
         sa.Column("incident_id", sa.Integer(), nullable=True),
         sa.Column("rank_count", sa.Integer(), nullable=False),
