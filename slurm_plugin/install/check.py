@@ -10,6 +10,8 @@ import re
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import tenacity
+
 from slurm_plugin import failover
 from slurm_plugin.install import head, hook_scripts, roles, units
 from slurm_plugin.install.file_changes import is_open_to_others
@@ -19,6 +21,7 @@ from slurm_plugin.install.watching_check import watching_checks
 from slurm_plugin.local_jobs import SlurmJobs
 from slurm_plugin.scontrol import Scontrol, scontrol
 from triage.client import Client
+from triage.controller.loop import NODE_POLL_RETRY_S
 from triage.model.facts.host import Check
 from triage.model.node_health import NodeCoverage
 from triage.node.connection import connect
@@ -232,6 +235,14 @@ def _controller(settings: Settings) -> str:
     # A controller that stands by tells the service nothing, so ask systemd too.
     if units.CONTROLLER.path.exists() and not units.is_active(units.CONTROLLER):
         raise TriageError("it is not running on this host")
+    return _last_heard(settings)
+
+
+# Just after the service has started, the controller needs a moment to try again.
+@tenacity.retry(
+    stop=tenacity.stop_after_delay(2 * NODE_POLL_RETRY_S), wait=tenacity.wait_fixed(1), reraise=True
+)
+def _last_heard(settings: Settings) -> str:
     silent_s = Client(settings, "controller").get("/silence", float)
     if silent_s > 2 * settings.controller.node_poll_s + 2:
         raise TriageError("the service has not heard from it lately")

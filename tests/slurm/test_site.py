@@ -65,6 +65,8 @@ def test_check_passes_and_then_says_how_to_mend_what_is_broken(cluster):
     hook.chmod(0o700)
     cluster.stop_daemon("controller")
     eventually(lambda: "controller" in cluster.checks_not_passed())
+    cluster.start_daemon("controller")
+    assert "controller" not in cluster.checks_not_passed()  # The check waits for it to be heard.
     cluster.stop_daemon("service")
     failed = cluster.checks_not_passed()
     assert "slurm install" in failed["TaskProlog"] and "systemctl start" in failed["service"]

@@ -22,7 +22,7 @@ from triage.util.periodic import periodic
 INTERVAL_S = 0.5
 # The most that a round spends on announcing, so that a backlog of jobs never delays a drain.
 ANNOUNCING_S = 1
-_NODE_POLL_RETRY_S = 5
+NODE_POLL_RETRY_S = 5
 STANDS_IN_AFTER_S = 120  # Beyond two missed listings of the nodes.
 
 log = logging.getLogger(__name__)
@@ -108,7 +108,7 @@ class Controller:
         if time.monotonic() < self._nodes_due_at:
             return
         # The first time stands only if the call fails, so that it is tried again soon.
-        self._nodes_due_at = time.monotonic() + min(self.node_poll_s, _NODE_POLL_RETRY_S)
+        self._nodes_due_at = time.monotonic() + min(self.node_poll_s, NODE_POLL_RETRY_S)
         self.client.post("/nodes", self._nodes(), bool)
         self._listed_at = time.monotonic()
         self._nodes_due_at = self._listed_at + self.node_poll_s
