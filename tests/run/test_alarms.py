@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.diagnosis.live.snapshots import line, recorded
+from tests.diagnosis.live.snapshots import GLOO_LONG_S, line, recorded
 from tests.support.command import SAMPLES
 from triage.model.watch_times import WatchTimes
 from triage.node.watch.pulse_files import Pulse
@@ -115,6 +115,27 @@ def test_a_restart_is_no_resumption(task):
     assert run.verdict() == ("ended", *STUCK_AT_BLOCK)
     run.sees(stalled().wait(120))
     assert run.verdict() == ("hanging", *STUCK_AT_BLOCK)
+
+
+@pytest.mark.parametrize(
+    "without_the_culprit",
+    [lambda job: job.change(1, process="gone", effort=None), lambda job: job.hide(1)],
+    ids=["gone", "left out"],
+)
+def test_a_hang_keeps_its_verdict_when_a_cancel_kills_the_culprit_first(task, without_the_culprit):
+    run = task("a0", 0, 1)
+    run.sees(stalled())
+    run.sees(without_the_culprit(stalled()).wait(GLOO_LONG_S))
+    assert run.verdict() == ("hanging", *STUCK_AT_BLOCK)
+    run.ends(1, was_signalled=True)
+    assert run.verdict() == ("ended", *STUCK_AT_BLOCK)
+
+
+def test_a_hang_is_still_ended_if_its_waiters_outlive_the_culprit(task, monkeypatch):
+    run = task("a0", 0, 1)
+    assert not run.sees(stalled())
+    monkeypatch.setattr(WatchTimes, "confirm_s", 0)
+    assert run.sees(stalled().change(1, process="gone", effort=None).wait(60))
 
 
 def test_a_new_watcher_keeps_quiet_at_a_known_pause(task, confirms_at_once):

@@ -25,6 +25,15 @@ class WatchTimes(NamedTuple):
         return self.window_s / 7
 
     @property
+    def missed_after_s(self) -> float:
+        """A rank whose process has ended counts as gone after this long.
+
+        When a job is cancelled, a rank that is blocked in a collective outlives the others. Slurm,
+        Kubernetes and torchrun all give it 30 s by default, and that is no hang.
+        """
+        return self.wait_s + 2 * min(self.wait_s, DEFAULT_WAIT_S)
+
+    @property
     def confirm_s(self) -> float:
         """A hang is confirmed if it still stands this long after the first alarm.
 

@@ -57,6 +57,12 @@ def test_the_culprits_node_has_to_speak_but_a_waiters_need_not():
     assert has_resumed(hang, stalled(2).spread().wait(5).move(*EVERYONE).hide(0).snapshots())
 
 
+def test_a_job_has_not_resumed_if_a_waiters_node_has_no_rank_left():
+    hang = alarm(stalled(2).spread())
+    first, *others = stalled(2).spread().wait(5).move(*EVERYONE).snapshots()
+    assert not has_resumed(hang, [first.model_copy(update={"ranks": []}), *others])
+
+
 def test_one_of_two_stalled_ranks_is_not_enough():
     job = stalled(1, 2)
     hang = alarm(job)

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import threading
+import time
 
 import pytest
 
@@ -123,6 +124,17 @@ def test_a_resumption_a_death_and_a_restart_are_each_told(fake_ranks):
     # Only a node whose own rank has failed counts the restart, so the world keeps its name.
     assert (restarted.world, successor.process) == (moving.world, "running")
     assert successor.is_newer_than(restarted.taken_at - moving.taken_at)
+
+
+def test_a_killed_rank_is_left_out_for_as_long_as_its_launcher_may_be_ending_the_job(fake_ranks):
+    killed = fake_ranks.start(STUCK, RANK="0")
+    fake_ranks.start(STUCK, RANK="1")
+    watcher = watcher_of(fake_ranks)
+    next_snapshot(watcher, lambda s: quiet_ranks(s) == [0, 1])
+    killed_at = time.time()
+    os.killpg(killed.pid, signal.SIGKILL)
+    told = next_snapshot(watcher, lambda s: s.ranks[0].process == "gone")
+    assert told.taken_at - killed_at >= 3 * TIMES.wait_s
 
 
 def test_a_forged_damaged_or_left_over_pulse_has_no_process_read(fake_ranks):

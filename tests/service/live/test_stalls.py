@@ -138,6 +138,19 @@ def test_a_pause_at_the_last_barrier_is_over_though_the_waiters_have_exited(
     assert (listed, titles(site)) == (["train.py:41"] * 3, [RESUMED])
 
 
+@on_one_database
+def test_a_late_node_does_not_make_a_death_of_a_hang_that_is_being_cancelled(site, start):
+    job = start()
+    job.wait(900)  # Only at the longer limit is there an alarm that lacks a node.
+    job.hang(["n1", "n2", "n3"])
+    [before] = hanging(site)
+    job.send(job.report("n3", [WatchedRank(rank=2, process="gone", quiet_s=999)]))
+    job.hang(["n4"])
+    [after] = hanging(site)
+    assert (after.cause, after.call_site) == ("rank_stalled", "train.py:41")
+    assert after.summary == before.summary
+
+
 def test_late_repeated_and_reordered_snapshots_change_nothing(site, start):
     job = start()
     of_the_pause = [job.quiet(node) for node in NODES]

@@ -66,7 +66,7 @@ def has_resumed(hang: Hang, snapshots: Sequence[Snapshot]) -> bool:
     if not is_one_world(snapshots):
         return False
     world = join(snapshots)
-    if _has_lost_a_rank(hang, world):
+    if _has_lost_a_rank(hang, world, {snapshot.node for snapshot in snapshots}):
         return False
     shown = hang.seen_at.keys() & world.job.ranks.keys()
     moved = {rank for rank in shown if _has_moved(world, rank, hang.seen_at[rank])}
@@ -76,6 +76,19 @@ def has_resumed(hang: Hang, snapshots: Sequence[Snapshot]) -> bool:
     waiters = shown - culprits
     released = (rank in moved or world.job.ranks[rank].conduct != "waiting" for rank in waiters)
     return culprits <= moved and (any(released) or culprits == hang.seen_at.keys())
+
+
+def has_kept_its_ranks(hang: Hang, snapshots: Sequence[Snapshot]) -> bool:
+    """Return whether the snapshots still show every rank that took part and was alive at the alarm.
+
+    Only then may a new judgement replace the alarm's. A cancel or a timeout kills ranks in any
+    order, so a death after the alarm says nothing of why the job hung.
+    """
+    verdict = hang.verdict
+    dead_then = set(verdict.culprit_ranks if verdict.cause == "rank_died" else ())
+    shown = (seen for snapshot in snapshots for seen in snapshot.ranks)
+    alive_now = {seen.rank for seen in shown if seen.process != "gone"}
+    return hang.seen_at.keys() - dead_then <= alive_now
 
 
 def has_left_its_lines(hang: Hang, snapshots: Sequence[Snapshot]) -> bool:
@@ -152,14 +165,14 @@ def _case_of(world: World) -> Case | None:
     return case if has_every_dump and case.job.world_size == world.job.world_size else None
 
 
-def _has_lost_a_rank(hang: Hang, world: World) -> bool:
+def _has_lost_a_rank(hang: Hang, world: World, reporting_nodes: set[str]) -> bool:
     """A watcher leaves a rank out for a while after its process ends, and then says it is gone."""
-    ranks, reporting = world.job.ranks, set(world.evidence.hosts.values())
+    ranks = world.job.ranks
     host_of = hang.verdict.details.hosts_by_rank()
 
     def is_lost(rank: int) -> bool:
         if rank not in ranks:
-            return host_of.get(rank) in reporting
+            return host_of.get(rank) in reporting_nodes
         seen = ranks[rank].seen
         was_restarted = seen.is_newer_than(world.taken_at[rank] - hang.seen_at[rank])
         return seen.process != "running" or was_restarted

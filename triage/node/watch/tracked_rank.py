@@ -25,6 +25,7 @@ class TrackedRank:
         self.pulse = pulse
         self.pid = pid
         self.process: Literal["running", "stopped", "gone"] = "running"
+        self.gone_at = math.inf  # When we first saw that its process had ended.
         self.samples: list[Sample] = []  # They reach back over about one window.
         self._times = times
         self._started_tick = pulse.started_tick
@@ -44,6 +45,7 @@ class TrackedRank:
         state = processes.state_of(self.pid, self._started_tick)
         if state is None:
             self.process = "gone"
+            self.gone_at = now
         else:
             self.process = "stopped" if state in "Tt" else "running"
         # After a suspension, or a freeze of the whole job and of us, the wait begins anew.

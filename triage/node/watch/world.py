@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from triage.diagnosis.live.effort import is_working
@@ -55,12 +55,12 @@ class World:
         if live := next((rank for rank in ranks if rank.process != "gone"), None):
             self._wait_s, self._gaps = _owners_wait(live.pulse.wait, self._times.wait_s)
         watched = {rank: rank.as_watched(now, self._wait_s) for rank in ranks}
-        quiet = {rank: seen for rank, seen in watched.items() if self._is_quiet(seen)}
+        quiet = {rank: seen for rank, seen in watched.items() if self._is_quiet(rank, seen, now)}
         gist = {seen.rank: _gist(rank, seen) for rank, seen in quiet.items()}
         all_move = not quiet and all(map(self._is_moving_or_gone, watched.values()))
         has_resumed = self._may_have_an_alarm and all_move
         is_due = has_resumed or self._is_due(gist, now)
-        if not is_due or self._one_is_about_to_be_quiet(watched):
+        if not is_due or self._one_is_about_to_be_quiet(watched.values()):
             return None
         self._told, self._told_at = gist, now
         self._may_have_an_alarm = not all_move
@@ -71,8 +71,9 @@ class World:
             del watched[rank]  # Its launcher may be about to end the job, or to restart it.
         return self._snapshot(watched, [rank for rank in quiet if rank.process != "gone"])
 
-    def _is_quiet(self, seen: WatchedRank) -> bool:
-        return seen.effort is not None or (seen.process == "gone" and seen.quiet_s >= self._wait_s)
+    def _is_quiet(self, rank: TrackedRank, seen: WatchedRank, now: float) -> bool:
+        is_missed = now - rank.gone_at >= WatchTimes(self._wait_s).missed_after_s
+        return seen.effort is not None or is_missed
 
     def _is_moving_or_gone(self, seen: WatchedRank) -> bool:
         return seen.quiet_s < self._wait_s or seen.process == "gone"
@@ -83,15 +84,15 @@ class World:
         apart_s = self._most_apart_s if gist == self._told else self._least_apart_s
         return not self._told or now - self._told_at >= apart_s
 
-    def _one_is_about_to_be_quiet(self, watched: dict[TrackedRank, WatchedRank]) -> bool:
+    def _one_is_about_to_be_quiet(self, watched: Collection[WatchedRank]) -> bool:
         """Ranks stop a moment apart. The first snapshot waits that moment for the last of them."""
         if self._told:
             return False
         moment_s = self._times.lull_s
-        longest_s = max((seen.quiet_s for seen in watched.values()), default=0)
+        longest_s = max((seen.quiet_s for seen in watched), default=0)
         if longest_s > self._wait_s + 2 * moment_s:
             return False
-        not_yet = (seen for seen in watched.values() if not self._is_quiet(seen))
+        not_yet = (seen for seen in watched if seen.effort is None and seen.process != "gone")
         return any(seen.quiet_s > self._wait_s - moment_s for seen in not_yet)
 
     def _snapshot(

@@ -2,7 +2,7 @@
 
 import time
 
-from triage.diagnosis.live.judge import Hang, has_resumed, judge
+from triage.diagnosis.live.judge import Hang, has_kept_its_ranks, has_resumed, judge
 from triage.model.snapshot import Snapshot
 from triage.model.verdict import JobState
 from triage.model.watch_times import WatchTimes
@@ -37,7 +37,7 @@ class WorldAlarm:
             self.close("resumed")
         hang = judge(snapshots, common_bugs(), self._known_pauses)
         confirm_s = WatchTimes(max(snapshot.wait_s for snapshot in snapshots)).confirm_s
-        if hang:
+        if hang and (self._hang is None or has_kept_its_ranks(self._hang, snapshots)):
             self._report(hang, confirm_s)
         self._time_the_stillness(hang if self._hang else None, confirm_s)
 

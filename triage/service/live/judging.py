@@ -13,7 +13,13 @@ from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from triage.diagnosis.live.judge import Hang, has_left_its_lines, has_resumed, judge
+from triage.diagnosis.live.judge import (
+    Hang,
+    has_kept_its_ranks,
+    has_left_its_lines,
+    has_resumed,
+    judge,
+)
 from triage.model.snapshot import Snapshot, WatchedRank
 from triage.readers.common_bugs.catalogue import common_bugs
 from triage.service.context import Context
@@ -136,7 +142,8 @@ def _examine(look: _Look) -> None:
         _follow_culprits(look, hang, current, since=look.stall.moved_on_at or look.at)
     else:
         look.shown_until = _shown_until(hang, current)
-        if look.rank_count > look.stall.rank_count:  # Only more ranks can improve the verdict.
+        shows_more = look.rank_count > look.stall.rank_count  # Only that can improve the verdict.
+        if shows_more and has_kept_its_ranks(hang, list(current.values())):
             _judge(look, current)
 
 
