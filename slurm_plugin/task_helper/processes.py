@@ -3,6 +3,9 @@
 import os
 import re
 
+# These index the fields of /proc/PID/stat that follow the process's name.
+_PARENT, _START_OF_CODE = 1, 23
+
 
 class Mount:
     def __init__(self, device: str, root: str, point: str) -> None:
@@ -20,8 +23,7 @@ def is_ours(pid: int) -> bool:
 
 
 def parent_of(pid: int) -> int:
-    # The process's name comes first, in brackets, and may hold anything.
-    return int(_read(pid, "stat").rpartition(")")[2].split()[1])
+    return _stat_field(pid, _PARENT)
 
 
 def program_of(pid: int) -> str:
@@ -33,8 +35,16 @@ def arguments_of(pid: int) -> list[str]:
 
 
 def environment_of(pid: int) -> dict[str, str]:
-    """Return the variables that the process started with. Later changes do not show."""
-    pairs = (entry.partition("=") for entry in _read(pid, "environ").split("\0"))
+    """Return the variables that the process started with. Later changes do not show.
+
+    In the middle of an exec, /proc shows no variables yet. That raises BlockingIOError.
+    """
+    text = _read(pid, "environ")
+    if not text:
+        if not _stat_field(pid, _START_OF_CODE):  # Linux sets it after the variables.
+            raise BlockingIOError(f"process {pid} is still starting its program")
+        text = _read(pid, "environ")  # The exec may have ended since the first read.
+    pairs = (entry.partition("=") for entry in text.split("\0"))
     return {name: value for name, _, value in pairs}
 
 
@@ -69,6 +79,11 @@ def path_on_host(pid: int, path: str, status: os.stat_result) -> str:
             if _leads_to(candidate, status):
                 return candidate
     return path
+
+
+def _stat_field(pid: int, index: int) -> int:
+    # The process's name comes first, in brackets, and may hold anything.
+    return int(_read(pid, "stat").rpartition(")")[2].split()[index])
 
 
 def _leads_to(path: str, status: os.stat_result) -> bool:

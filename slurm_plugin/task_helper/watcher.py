@@ -161,8 +161,9 @@ class Watcher:
     def _note_labelled_output(self, pid: int, now: float) -> None:
         if pid in self._sruns:
             return
+        env = processes.environment_of(pid)  # This raises until srun's arguments can be read too.
+        arguments = processes.arguments_of(pid)
         self._sruns.add(pid)
-        arguments, env = processes.arguments_of(pid), processes.environment_of(pid)
         for pattern in labelled_output.globs(arguments, env, os.readlink(f"/proc/{pid}/cwd")):
             start = None if labelled_output.appends(arguments, env) else 0
             output = Output(pattern, now, inode=None, start=start)

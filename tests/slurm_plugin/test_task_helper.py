@@ -1,16 +1,18 @@
 """The helper beside a task, without Slurm. tests/slurm/test_launchers.py has the hooks run it."""
 
+import contextlib
 import json
 import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import asdict
 
 import pytest
 
-from slurm_plugin.task_helper import follows_many_short_steps, labelled_output, notes
+from slurm_plugin.task_helper import follows_many_short_steps, labelled_output, notes, processes
 from slurm_plugin.task_helper.watcher import Watcher
 from tests.support.waiting import eventually
 from triage.node.collect import step_notes
@@ -75,6 +77,13 @@ def test_a_tasks_logs_are_noted_and_its_data_and_a_strangers_logs_are_not(tmp_pa
         "$0" -c "$1" up1 >data.txt 2>prepare.log &
         TORCHELASTIC_RUN_ID=x RANK=5 WORLD_SIZE=8 "$0" -c "$1" up2 >worker.log &
         wait"""
+
+    def end_the_task_once_it_is_seen():
+        try:
+            eventually(lambda: any(len(each.outputs) >= 3 for each in read_notes(tmp_path)))
+        finally:
+            (tmp_path / "go").unlink()
+
     # The outer shell stands in for slurmstepd. The stranger is no descendant of it.
     step = 'SLURM_PROCID=3 sh -c "$0" "$1" "$2" & echo $!; wait'
     (tmp_path / "go").touch()
@@ -86,12 +95,11 @@ def test_a_tasks_logs_are_noted_and_its_data_and_a_strangers_logs_are_not(tmp_pa
             ["sh", "-c", step, task, sys.executable, wait], stdout=subprocess.PIPE, **quiet
         ) as slurmstepd,
     ):
-        try:
-            eventually(lambda: len(list(tmp_path.glob("up?"))) == 3)
-            watcher = Watcher(str(tmp_path / "step0"), int(slurmstepd.stdout.readline()))
-        finally:
-            (tmp_path / "go").unlink()
-        watcher.run()
+        ending = threading.Thread(target=end_the_task_once_it_is_seen)
+        ending.start()
+        eventually(lambda: len(list(tmp_path.glob("up?"))) == 3)
+        Watcher(str(tmp_path / "step0"), int(slurmstepd.stdout.readline())).run()
+        ending.join()
     [notes] = read_notes(tmp_path)
     assert {os.path.basename(o.path): (o.start, o.task, o.rank) for o in notes.outputs} == {
         "task.log": (15, 3, None),
@@ -123,3 +131,18 @@ def test_the_helper_writes_every_field_that_the_collector_reads(tmp_path):
     written.save(str(tmp_path), unless="")
     expected = step_notes.StepNotes(1, 2, [step_notes.Output("/out", 5.0, 7, 0)])
     assert json.loads((tmp_path / step_notes.FILE_NAME).read_text()) == asdict(expected)
+
+
+@pytest.mark.parametrize("task", ["2", None])
+def test_a_task_that_is_still_starting_is_not_taken_for_one_with_no_variables(task):
+    def environment_at_first_sight(pid):
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                return processes.environment_of(pid)
+
+    env = {"SLURM_PROCID": task} if task else {}
+    for _ in range(1000):  # Popen returns before the exec is over, and some reads fall within it.
+        with subprocess.Popen(["/bin/sleep", "99"], env=env) as process:
+            seen = environment_at_first_sight(process.pid)
+            process.kill()
+        assert seen.get("SLURM_PROCID") == task
