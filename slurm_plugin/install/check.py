@@ -238,11 +238,14 @@ def _controller(settings: Settings) -> str:
     return _last_heard(settings)
 
 
-# Just after the service has started, the controller needs a moment to try again.
 @tenacity.retry(
     stop=tenacity.stop_after_delay(2 * NODE_POLL_RETRY_S), wait=tenacity.wait_fixed(1), reraise=True
 )
 def _last_heard(settings: Settings) -> str:
+    """Test that the service has lately heard from the controller.
+
+    A failure is tried again, since a controller needs some seconds to reach a restarted service.
+    """
     silent_s = Client(settings, "controller").get("/silence", float)
     if silent_s > 2 * settings.controller.node_poll_s + 2:
         raise TriageError("the service has not heard from it lately")

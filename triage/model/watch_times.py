@@ -28,8 +28,8 @@ class WatchTimes(NamedTuple):
     def missed_after_s(self) -> float:
         """A rank whose process has ended counts as gone after this long.
 
-        When a job is cancelled, a rank that is blocked in a collective outlives the others. Slurm,
-        Kubernetes and torchrun all give it 30 s by default, and that is no hang.
+        When a job is cancelled, a rank that is blocked in a collective outlives the others. By
+        default, Slurm, Kubernetes and torchrun kill it 30 s later. No alarm should come before.
         """
         return self.wait_s + 2 * min(self.wait_s, DEFAULT_WAIT_S)
 

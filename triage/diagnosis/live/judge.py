@@ -166,7 +166,11 @@ def _case_of(world: World) -> Case | None:
 
 
 def _has_lost_a_rank(hang: Hang, world: World, reporting_nodes: set[str]) -> bool:
-    """A watcher leaves a rank out for a while after its process ends, and then says it is gone."""
+    """Return whether a rank that took part in the hang has ended, stopped or been restarted.
+
+    A watcher leaves a rank out for a while after its process ends. So a rank that is missing from
+    its own node's snapshot is lost, but one whose node has sent no snapshot is not.
+    """
     ranks = world.job.ranks
     host_of = hang.verdict.details.hosts_by_rank()
 

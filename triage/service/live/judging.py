@@ -142,8 +142,9 @@ def _examine(look: _Look) -> None:
         _follow_culprits(look, hang, current, since=look.stall.moved_on_at or look.at)
     else:
         look.shown_until = _shown_until(hang, current)
-        shows_more = look.rank_count > look.stall.rank_count  # Only that can improve the verdict.
-        if shows_more and has_kept_its_ranks(hang, list(current.values())):
+        # Only the snapshots of more ranks can improve the verdict.
+        shows_more_ranks = look.rank_count > look.stall.rank_count
+        if shows_more_ranks and has_kept_its_ranks(hang, list(current.values())):
             _judge(look, current)
 
 
