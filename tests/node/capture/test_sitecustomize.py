@@ -247,13 +247,33 @@ def test_a_job_that_has_faulthandler_take_sigterm_keeps_its_traceback(job, scrip
 def test_a_terminated_rank_runs_no_further_so_it_never_sees_its_workers_die(job):
     script = """
 import subprocess
-subprocess.Popen(["/bin/sleep", "600"])
+# The workers die once the hold has begun. One that dies sooner is a documented miss.
+worker = "trap '/bin/sleep .3; exit 1' TERM; /bin/sleep 600 & wait"
+workers = [subprocess.Popen(["/bin/sh", "-c", worker]) for _ in range(8)]
 signal.signal(signal.SIGCHLD, lambda *_: 1 / 0)  # a DataLoader's raises too
 torch.DUMP_TAKES_S = 1
 try: stuck(time.sleep, 600)
 finally: print("ran on", flush=True)
 """
     assert job.same_as_without(START + script, signals=1) == (-signal.SIGTERM, "ready\n", "")
+    assert (job.saved(), job.where()) == (["rank_3", "rank_3.stack"], (3, "terminated", "stuck"))
+
+
+@pytest.mark.parametrize("other", ["SIGCHLD", "SIGALRM"])
+@pytest.mark.parametrize("call", ["time.monotonic", "os.write"])  # the hold begins with these
+def test_a_handler_that_raises_just_as_the_hold_begins_costs_no_evidence(job, call, other):
+    script = f"""
+real = {call}
+def interrupted(*arguments):
+    {call} = real
+    signal.raise_signal(signal.{other})
+    return real(*arguments)
+signal.signal(signal.{other}, lambda *_: 1 / 0)
+{call} = interrupted
+torch.DUMP_TAKES_S = 1
+stuck(time.sleep, 600)
+"""
+    assert job.run(START + script, signals=1) == (-signal.SIGTERM, "ready\n", "")
     assert (job.saved(), job.where()) == (["rank_3", "rank_3.stack"], (3, "terminated", "stuck"))
 
 

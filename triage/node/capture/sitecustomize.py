@@ -61,19 +61,17 @@ class _Hold(int):
     """
 
     def __call__(self, _number: int, _frame: object) -> None:
+        # The job's handler of another signal may raise at any call, so each call is in the retry.
+        rank = _Rank.current
         try:
-            if _Rank.current:  # faulthandler is silent on a thread that Python does not know
-                _Rank.current.tell("signal")
-            time = sys.modules["time"]
-            until = time.monotonic() + LIMIT_S
-            while (left_s := until - time.monotonic()) > 0:
+            while rank and not rank.was_held:
                 try:
-                    time.sleep(left_s)
+                    rank.hold()
                 except BaseException:
-                    pass  # from the job's handler of another signal
+                    pass
         finally:
-            if _Rank.current:
-                _Rank.current.die()
+            if rank:
+                rank.die()
 
 
 class _Rank:
@@ -113,6 +111,7 @@ class _Rank:
         # It has one place for each signal, and the job may have taken that.
         self.aside = self.action(signal.SIGTERM)[0] == self.faulthandler
         self.armed = self.stopped = self.fatal = False
+        self.held_until, self.was_held = 0.0, False
         self.may_exit = threading.Event()
         stacks, to_helper = os.pipe()
         from_helper, wake = os.pipe()
@@ -272,6 +271,17 @@ class _Rank:
         if _thread.get_ident() in self.blocked_in:
             self.blocked_in.remove(_thread.get_ident())
             signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+    def hold(self) -> None:
+        """Keep the main thread here for LIMIT_S, counted from the first call."""
+        signal, time = sys.modules["signal"], sys.modules["time"]
+        self.held_until = self.held_until or time.monotonic() + LIMIT_S
+        if (left_s := self.held_until - time.monotonic()) > 0:
+            # A DataLoader's workers die of the same SIGTERM, and its handler raises for each.
+            self.set_handler(signal.SIGCHLD, lambda *_: None)
+            self.tell("signal")  # faulthandler is silent on a thread that Python does not know
+            time.sleep(left_s)
+        self.was_held = True
 
     def die(self) -> None:
         """End the process by SIGTERM, as it would have ended without the capture."""
