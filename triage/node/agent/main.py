@@ -5,26 +5,21 @@ the running jobs. On Slurm, `nccl-triage agent` runs it. On Kubernetes, k8s_oper
 beside its work on pods.
 """
 
-import subprocess
-import sys
-import time
 from collections.abc import Callable
 
 from triage.client import Unauthorized
-from triage.node import disk, heartbeat, job_folder
+from triage.node import heartbeat
+from triage.node.agent import leftovers
 from triage.node.agent.faults import FaultWatch
 from triage.node.agent.watching.sender import SnapshotSender
 from triage.node.agent.watching.supervisor import Supervisor
 from triage.node.local_jobs import LocalJobs, WatchableJobs, load_local_jobs
-from triage.node.spool import Spool
 from triage.settings.schema import Settings
 from triage.util.periodic import periodic, start_periodic
 
 KERNEL_LOG_INTERVAL_S = 0.5
 _JOBS_INTERVAL_S = 1
 _LONGEST_HEARTBEAT_BACKOFF_S = 20
-_LEFTOVERS_INTERVAL_S = 15
-_STUBBORN_LEFTOVERS_S = 300
 
 
 def start(
@@ -63,34 +58,5 @@ def start(
 def run(settings: Settings) -> None:
     """Run the agent beside a scheduler's hooks, for as long as the process lives."""
     start(settings, load_local_jobs(settings))
-    leftovers = Leftovers(settings)
-    periodic("flushing", leftovers.step, _LEFTOVERS_INTERVAL_S, longest_backoff_s=60)
-
-
-class Leftovers:
-    """Run `flush` for what the hooks' own `flush` has left undone, as when that was killed.
-
-    It is a process of its own because collecting forks, and takes memory that should be given back.
-    """
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings.node
-        self._seen: set[str] | None = None
-        self._next_flush_at = 0.0
-
-    def step(self) -> None:
-        seen_before, self._seen = self._seen, self._undone()
-        # At the start there may be jobs that the node went down under.
-        is_first_step = seen_before is None
-        has_lingered = bool(self._seen.intersection(seen_before or ()))
-        if is_first_step or (has_lingered and time.monotonic() >= self._next_flush_at):
-            command = [sys.executable, "-I", "-m", "triage.cli", "flush", "--retry"]
-            subprocess.run(["nice", *command], check=False)
-            if self._seen & self._undone():
-                self._next_flush_at = time.monotonic() + _STUBBORN_LEFTOVERS_S
-
-    def _undone(self) -> set[str]:
-        paths = job_folder.ended_folders(self._settings) + Spool(self._settings.state_dir).waiting()
-        if disk.is_full(self._settings.state_dir):
-            paths += job_folder.running_folders(self._settings)
-        return set(map(str, paths))
+    undone = leftovers.Leftovers(settings)
+    periodic("flushing", undone.step, leftovers.INTERVAL_S, longest_backoff_s=60)
