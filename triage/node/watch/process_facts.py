@@ -91,6 +91,12 @@ def thread_names(pid: int) -> list[str]:
     return [_name_of(thread) for thread in Path(f"/proc/{pid}/task").iterdir()]
 
 
+def environment_of(pid: int) -> dict[str, str]:
+    """Return the variables that the process started with. Call it in the sandbox: it can block."""
+    entries = Path(f"/proc/{pid}/environ").read_bytes().decode(errors="replace").split("\0")
+    return dict(entry.partition("=")[::2] for entry in entries)
+
+
 def _name_of(thread: Path) -> str:
     with contextlib.suppress(OSError):
         return (thread / "comm").read_text(errors="replace").strip()
@@ -101,8 +107,7 @@ def _with_the_rest(facts: ProcessFacts) -> bytes:
     folder = Path(f"/proc/{facts.pid}")
     if not facts.has_process_group and _OUR_COMMAND.match((folder / "cmdline").read_bytes()):
         facts.is_python = False
-    entries = (folder / "environ").read_bytes().decode(errors="replace").split("\0")
-    environment = dict(entry.partition("=")[::2] for entry in entries)
+    environment = environment_of(facts.pid)
     facts.variables = {
         name: value[:20] for name, value in environment.items() if _KEPT_VARIABLES.fullmatch(name)
     }

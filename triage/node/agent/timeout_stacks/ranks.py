@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -13,7 +12,7 @@ from pydantic import TypeAdapter
 from triage.model.flight_recorder import DUMP_PREFIX
 from triage.node.pulse import SWITCH_VARIABLE
 from triage.node.watch.find_ranks import FoundRank, find_ranks
-from triage.node.watch.process_facts import TIME_LIMIT_S
+from triage.node.watch.process_facts import TIME_LIMIT_S, environment_of
 from triage.util.sandbox import run_each
 
 # The rest of the environment may hold secrets, and is dropped at once.
@@ -39,7 +38,6 @@ def ranks_that_allow_it(is_of_job: Callable[[int], bool]) -> list[LiveRank]:
 
 def _variables_of(rank: FoundRank) -> bytes:
     """This runs in the sandbox, since a stuck process can block the reader of its environment."""
-    entries = Path(f"/proc/{rank.pid}/environ").read_bytes().decode(errors="replace").split("\0")
-    pairs = (entry.partition("=")[::2] for entry in entries)
-    kept = {name: value for name, value in pairs if _KEPT_VARIABLES.fullmatch(name)}
+    environment = environment_of(rank.pid)
+    kept = {name: value for name, value in environment.items() if _KEPT_VARIABLES.fullmatch(name)}
     return os.fsencode(json.dumps(kept))
