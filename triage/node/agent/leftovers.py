@@ -1,6 +1,7 @@
-"""The agent runs `flush` for what the hooks' own `flush` has left undone, as when that was killed.
+"""Run `nccl-triage flush` for job folders and spooled files that the hooks have left behind.
 
-It is a process of its own because collecting forks, and takes memory that should be given back.
+A hook starts its own flush, but that may be killed or find the service down. The agent's flush is a
+separate process, because collecting a job forks, and takes memory that should be given back.
 """
 
 import subprocess
@@ -13,7 +14,7 @@ from triage.node.spool import Spool
 from triage.settings.schema import Settings
 
 INTERVAL_S = 15
-# What a flush could not clear is tried this seldom. That must not delay anything newer.
+# A path that a flush could not clear waits this long for the next. Newer paths do not wait for it.
 TRY_AGAIN_S = 300
 
 
@@ -25,7 +26,7 @@ class Leftovers:
         self._try_again_at = 0.0
 
     def step(self) -> None:
-        """Flush if anything has lingered since the last step, and so is not a hook's fresh work."""
+        """Flush if a path has waited since the last step. A hook may still clear a newer one."""
         seen_before, self._seen = self._seen, self._undone()
         lingering = self._seen.intersection(seen_before or ())
         if time.monotonic() < self._try_again_at:
