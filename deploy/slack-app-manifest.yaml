@@ -14,3 +14,8 @@ oauth_config:
       # These two only find owners by e-mail address. Drop them if slack.users lists member IDs.
       - users:read
       - users:read.email
+# For buttons, also make an app-level token with the scope connections:write: slack.app_token_file.
+settings:
+  socket_mode_enabled: true
+  interactivity:
+    is_enabled: true

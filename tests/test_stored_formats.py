@@ -15,7 +15,7 @@ from triage.model.facts.host import Check, KernelEvent
 from triage.model.facts.log import Work
 from triage.node.host.kmsg import LogPosition
 from triage.node.job_folder import JobIdentity
-from triage.reports.slack import alarm_message
+from triage.reports.slack.admins import alarm_message
 from triage.service.credentials import Caller
 from triage.service.notify.outbox import Posted
 

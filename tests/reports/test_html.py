@@ -10,7 +10,7 @@ from triage.diagnosis.diagnose import diagnose
 from triage.model.admin_api import IncidentSummary
 from triage.model.facts.dump import Frame
 from triage.reports.html import page
-from triage.reports.slack import Links, owner_message
+from triage.reports.slack.owners import Links, owner_message
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from triage.node.spool import Spool
 from triage.service.context import Context
 from triage.service.incidents import analysis
 from triage.service.quarantine import entries
+from triage.service.quarantine.views import entry_view
 from triage.service.store.tables import AttemptRow
 from triage.service.web import queries
 from triage.settings.schema import ServiceSettings, Settings
@@ -30,7 +31,7 @@ def test_its_database_opens_and_its_reports_give_the_same_verdicts(release, tmp_
     for when in ("as stored", "analysed again"):
         with context.database.transaction() as session:
             found = [queries.incident(context, session, number).verdict for number in (1, 2)]
-            [entry] = map(entries.view, entries.open_rows(session))
+            [entry] = map(entry_view, entries.open_rows(session))
             for number in (1, 2):
                 session.get(AttemptRow, number).due_at = 0
         assert [(v.cause, v.culprit_hosts) for v in found] == [

@@ -28,7 +28,7 @@ def controller() -> None:
     client, scheduler = Client(settings, "controller"), load_scheduler(settings)
     start_logging()
     log.info("following %s for %s", settings.controller.scheduler, settings.url)
-    Controller(client, scheduler, settings.controller.node_poll_s).run()
+    Controller(client, scheduler, settings.controller.node_poll_s, settings.healing.enabled).run()
 
 
 def agent() -> None:

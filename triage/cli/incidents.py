@@ -52,6 +52,22 @@ def list_hanging(as_json: AsJson = False) -> None:
         show(stall_table(found))
 
 
+@app.command("actions")
+def list_actions(
+    limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many of the newest.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """The newest requeues, holds and cancels, and those that a guard withheld."""
+    from triage.model.admin_api import JobActionView
+    from triage.reports.tables import job_action_table
+
+    found = admin_client().get("/job-log", list[JobActionView], limit=limit)
+    if as_json:
+        print_json(found)
+    else:
+        show(job_action_table(found))
+
+
 @app.command("show")
 def show_incident(
     incident_id: IncidentId,
@@ -62,6 +78,7 @@ def show_incident(
 ) -> None:
     """One incident's verdict."""
     from triage.model.admin_api import Incident
+    from triage.reports.tables import job_action_table
     from triage.reports.terminal import plain, render
 
     incident = admin_client().get(f"/incidents/{incident_id}", Incident)
@@ -77,6 +94,8 @@ def show_incident(
         render(incident.verdict, incident.cluster_event),
         plain(f"Slack message: {incident.message_status}"),
     )
+    if incident.actions:
+        show(job_action_table(incident.actions))
     print(f"Report: {incident.report_url}")
 
 

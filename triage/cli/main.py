@@ -12,6 +12,7 @@ import typer
 
 from triage.cli import (
     analyze,
+    burn_in,
     daemons,
     demo,
     doctor,
@@ -34,7 +35,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS: list[Callable[..., None]] = [
-    *(inspect.inspect, analyze.analyze, demo.demo, doctor.doctor, nodes.nodes),
+    *(inspect.inspect, analyze.analyze, demo.demo, doctor.doctor, burn_in.burn_in, nodes.nodes),
     *(daemons.serve, daemons.controller, daemons.agent, daemons.flush),
 ]
 app.command(context_settings=run.CONTEXT)(run.run)

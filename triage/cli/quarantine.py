@@ -11,13 +11,14 @@ from triage.cli.output import AsJson, print_json, show
 from triage.util.errors import TriageError
 
 if TYPE_CHECKING:
-    from triage.model.admin_api import AdminVerb
+    from triage.model.admin_api import AdminVerb, Quarantine
 
-app = typer.Typer(help="Review, add and release hosts.", no_args_is_help=True)
+app = typer.Typer(help="Review, add, test and release hosts.", no_args_is_help=True)
 Hosts = Annotated[list[str], typer.Argument(help="Names, or ranges such as n[1-4].")]
 Cluster = Annotated[str | None, typer.Option(help="If two clusters share a host name.")]
 Note = Annotated[str, typer.Option(help="For the log.", show_default=False)]
 _CONTROLLER_WAIT_S = 10
+_BURN_IN_POLL_S = 2
 
 
 @app.command("list")
@@ -92,8 +93,30 @@ def release(
 
 
 @app.command()
+def test(
+    hosts: Hosts,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for the outcome, and exit with 1 unless all pass.")
+    ] = False,
+    note: Note = "",
+    cluster: Cluster = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a burn-in on quarantined hosts, once their jobs have ended. They stay out of service."""
+    entries = _order("test", hosts, cluster, note)
+    while wait and not all(entry.burn_in and entry.burn_in.is_over for entry in entries):
+        time.sleep(_BURN_IN_POLL_S)
+        entries = _as_they_are_now(entries)
+    _print_entries(entries, as_json)
+    if not wait:
+        typer.echo("`quarantine show` will have the outcome, and the admins are told.", err=True)
+    elif not all(entry.burn_in and entry.burn_in.state == "passed" for entry in entries):
+        raise typer.Exit(1)
+
+
+@app.command()
 def pause(note: Note = "", as_json: AsJson = False) -> None:
-    """Only propose from now on. What is quarantined stays so."""
+    """Only propose from now on, and act on no job. What is quarantined stays so."""
     _set_paused(True, note, as_json)
 
 
@@ -142,13 +165,7 @@ def _send_command(
     verb: "AdminVerb", hosts: list[str], cluster: str | None, note: str, as_json: bool
 ) -> None:
     """Send an admin's command, wait a little for the controller, and print the hosts' entries."""
-    from triage.model.admin_api import Quarantine
-    from triage.reports.tables import quarantine_table
-
-    command = {"verb": verb, "hosts": _host_names(hosts), "cluster": cluster, "note": note}
-    client = admin_client()
-    entries = client.post("/orders", command, list[Quarantine])
-    ids = {entry.id for entry in entries}
+    entries = _order(verb, hosts, cluster, note)
     deadline = time.monotonic() + _CONTROLLER_WAIT_S
 
     def waits_for_controller() -> bool:
@@ -156,14 +173,36 @@ def _send_command(
 
     while waits_for_controller() and time.monotonic() < deadline:
         time.sleep(0.3)
-        listed = client.get("/quarantines", list[Quarantine], released=True)
-        entries = [entry for entry in listed if entry.id in ids]
+        entries = _as_they_are_now(entries)
+    _print_entries(entries, as_json)
+    if waits_for_controller():
+        typer.echo("It is recorded, and waits for the controller.", err=True)
+
+
+def _order(
+    verb: "AdminVerb", hosts: list[str], cluster: str | None, note: str
+) -> "list[Quarantine]":
+    from triage.model.admin_api import Quarantine
+
+    command = {"verb": verb, "hosts": _host_names(hosts), "cluster": cluster, "note": note}
+    return admin_client().post("/orders", command, list[Quarantine])
+
+
+def _as_they_are_now(entries: "list[Quarantine]") -> "list[Quarantine]":
+    from triage.model.admin_api import Quarantine
+
+    ids = {entry.id for entry in entries}
+    listed = admin_client().get("/quarantines", list[Quarantine], released=True)
+    return [entry for entry in listed if entry.id in ids]
+
+
+def _print_entries(entries: "list[Quarantine]", as_json: bool) -> None:
+    from triage.reports.tables import quarantine_table
+
     if as_json:
         print_json(entries)
     else:
         show(quarantine_table(entries))
-    if waits_for_controller():
-        typer.echo("It is recorded, and waits for the controller.", err=True)
 
 
 def _set_paused(paused: bool, note: str, as_json: bool) -> None:

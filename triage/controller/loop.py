@@ -2,6 +2,7 @@
 
 Each round tells the service the nodes' states, carries out its pending actions, and announces the
 jobs that have ended. `nccl-triage controller` runs it for Slurm, and the operator for Kubernetes.
+If the Scheduler can, the round also acts on jobs (job_actions.py) and runs burn-ins (burn_ins.py).
 
 A cluster may have several controllers. One that is not in charge only announces jobs.
 """
@@ -12,6 +13,10 @@ from importlib.metadata import entry_points
 from typing import Protocol, runtime_checkable
 
 from triage.client import Client, Refused
+from triage.controller.burn_ins import BurnIns
+from triage.controller.job_actions import JobActions
+from triage.model.actions.burn_in import HasBurnIn
+from triage.model.actions.jobs import HasJobVerbs
 from triage.model.scheduler import Action, NodeState, Outcome, Scheduler
 from triage.settings.schema import Settings
 from triage.util.errors import TriageError
@@ -23,6 +28,8 @@ INTERVAL_S = 0.5
 # The most that a round spends on announcing, so that a backlog of jobs never delays a drain.
 ANNOUNCING_S = 1
 NODE_POLL_RETRY_S = 5
+JOB_POLL_S = 2
+BURN_IN_POLL_S = 5
 STANDS_IN_AFTER_S = 120  # Beyond two missed listings of the nodes.
 
 log = logging.getLogger(__name__)
@@ -50,7 +57,9 @@ def load_scheduler(settings: Settings) -> Scheduler:
 
 
 class Controller:
-    def __init__(self, client: Client, scheduler: Scheduler, node_poll_s: float) -> None:
+    def __init__(
+        self, client: Client, scheduler: Scheduler, node_poll_s: float, acts_on_jobs: bool = False
+    ) -> None:
         self.client = client
         self.scheduler = scheduler
         self.node_poll_s = node_poll_s
@@ -58,6 +67,13 @@ class Controller:
         self._listed_at = 0.0
         self._stands_in = False
         self._unreported: Outcome | None = None
+        self._due_at: dict[str, float] = {}  # For the parts that are not in every round.
+        self._job_actions = None
+        if isinstance(scheduler, HasJobVerbs):
+            self._job_actions = JobActions(client, scheduler.job_verbs, acts_on_jobs)
+        self._burn_ins = None
+        if isinstance(scheduler, HasBurnIn):
+            self._burn_ins = BurnIns(client, scheduler.burn_in_runner, self._nodes)
 
     def run(self) -> None:
         """Repeat `step` for as long as the process lives."""
@@ -74,6 +90,9 @@ class Controller:
         try:
             if self._is_in_charge():
                 parts = [self._send_node_states, self._carry_out_actions, self._announce_ended]
+                parts += [self._act_on_jobs, self._run_burn_ins]
+            elif self._burn_ins:
+                self._burn_ins.stop_all()  # The controller in charge starts them again.
         except TriageError as error:
             problems.append(str(error))
         for part in parts:
@@ -144,8 +163,25 @@ class Controller:
         if action.kind == "drain" and node.in_service:
             self.scheduler.drain(node.name, action.reason)
         elif action.kind == "release" and not node.in_service:
+            if self._burn_ins:
+                self._burn_ins.stop_on(node.name)
             self.scheduler.release(node.name)
         return Outcome(action=action, result="done")
+
+    def _act_on_jobs(self) -> None:
+        if self._job_actions and self._is_due("jobs", JOB_POLL_S):
+            self._job_actions.step()
+
+    def _run_burn_ins(self) -> None:
+        if self._burn_ins and self._is_due("burn-ins", BURN_IN_POLL_S):
+            self._burn_ins.step()
+
+    def _is_due(self, part: str, interval_s: float) -> bool:
+        now = time.monotonic()
+        if now < self._due_at.get(part, 0):
+            return False
+        self._due_at[part] = now + min(interval_s, self.node_poll_s)
+        return True
 
     def _announce_ended(self) -> None:
         """Tell the service which attempts have ended, so that it knows which nodes to wait for."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from triage.model.node_report import AttemptEnded
 from triage.model.scheduler import NodeState
-from triage.reports.slack import Message
+from triage.reports.slack.message import Message
 from triage.service.notify.outbox import Posted, Recipient
 
 

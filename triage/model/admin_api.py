@@ -9,6 +9,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from triage.model.actions.burn_in import BurnInOutcome, BurnInTest
+from triage.model.actions.jobs import JobVerb
 from triage.model.fields import Name
 from triage.model.policy import Guard, HostEventKind, Rule
 from triage.model.verdict import Cause, Verdict
@@ -24,10 +26,35 @@ QuarantineState = Literal[
     "released",
 ]
 Review = Literal["confirmed", "false"]  # An admin's judgement of an entry.
-AdminVerb = Literal["add", "confirm", "dismiss", "release"]
+AdminVerb = Literal["add", "confirm", "dismiss", "release", "test"]
 # service/live/stalls.py explains these.
 StallState = Literal["hanging", "unheard", "gone", "resumed"]
 AuditAction = Literal[AdminVerb, "drain", "propose", "withdraw", "resume", "pause", "unpause"]
+# service/actions.py explains these.
+ActionKind = Literal["drain", "release", "burn_in", JobVerb]
+ActionState = Literal["waiting", "begun", "done", "left_alone", "withheld", "failed"]
+BurnInState = Literal["waiting", "running", BurnInOutcome]
+
+
+class BurnInSummary(BaseModel):
+    """One burn-in of a host, from the moment that an admin asked for it."""
+
+    id: int
+    state: BurnInState
+    summary: str
+    who: str
+    asked_at: datetime
+
+    @property
+    def is_over(self) -> bool:
+        return self.state not in ("waiting", "running")
+
+
+class BurnIn(BurnInSummary):
+    """A burn-in with the output of its tests."""
+
+    quarantine_id: int
+    tests: list[BurnInTest]
 
 
 class Quarantine(BaseModel):
@@ -46,6 +73,7 @@ class Quarantine(BaseModel):
     review: Review | None
     incident_id: int | None
     created_at: datetime
+    burn_in: BurnInSummary | None = None  # The latest one.
 
     @property
     def grounds_hash(self) -> str:
@@ -114,6 +142,19 @@ class AboutAJob(BaseModel):
         return self.alias or self.job_id
 
 
+class JobActionView(AboutAJob):
+    """A requeue, a hold or a cancel, whether or not it was carried out."""
+
+    kind: JobVerb
+    state: ActionState
+    at: datetime  # When it came to that state.
+    who: str
+    reason: str
+    detail: str
+    stall_id: int | None
+    incident_id: int | None
+
+
 class Stall(AboutAJob):
     """An alarm about a job that was still running, as lists show it."""
 
@@ -152,6 +193,7 @@ class Incident(IncidentSummary):
     report_url: str
     nodes_with_dumps: list[str]
     message_status: str
+    actions: list[JobActionView] = []
 
 
 class PublishedVerdict(BaseModel):
@@ -175,6 +217,7 @@ class HostHistory(BaseModel):
     signs: list[HostEventView]
     incidents: list[IncidentSummary]
     log: list[AuditEntry]
+    burn_ins: list[BurnIn] = []
 
 
 class PolicyStatus(BaseModel):

@@ -124,6 +124,7 @@ class AttemptEnded(BaseModel):
     family: Line = ""  # Shared by the tasks of an array, or the restarts of a workload.
     alias: Line = ""  # What its owner calls the job, if not by its id: `1234_2` for an array task.
     notify: Line = ""  # Whom the job asks us to tell, in place of its user.
+    allows: Line = ""  # What its owner allows us to do to it, as Consent words it.
     nodes: Annotated[list[Name], Field(max_length=MAX_RANKS)]
     pods: Annotated[dict[Name, Name], Field(max_length=MAX_RANKS)] = {}  # Each pod's node.
     # An attempt is announced again if the scheduler learns more, such as that a node was lost.

@@ -95,6 +95,7 @@ class RunningAttempt(BaseModel):
     name: Line = ""
     alias: Line = ""
     notify: Line = ""
+    allows: Line = ""
 
 
 class SnapshotReport(BaseModel):

@@ -42,6 +42,14 @@ class WatchTimes(NamedTuple):
         return 5 * min(self.wait_s, DEFAULT_WAIT_S)
 
     @property
+    def forgotten_after_s(self) -> float:
+        """A watcher forgets a world whose ranks have all been gone for this long.
+
+        Until then the other nodes' ranks may wait for them, and that hang must first be confirmed.
+        """
+        return 12 * self.wait_s
+
+    @property
     def _usual_wait_s(self) -> float:
         """A wait of an hour is not measured over most of an hour, but over a minute."""
         return min(self.wait_s, 75)

@@ -3,6 +3,7 @@
     jobs/<job id>/record.json   Root's JobRecord: whose job it is, and what the host looked like.
     jobs/<job id>/user/         The job's own files. collect/user_files.py describes them.
     jobs/<job id>/pulse/        Its pulses, if it is watched. They are never collected.
+    jobs/<job id>/quiet         The agent touches it whenever ranks are seen to be quiet.
     ended/<report id>/          The same folder once the job has ended.
 
 The Slurm hooks call `begin` and `end` on every job, so this uses only the standard library. A job
@@ -25,6 +26,8 @@ from triage.util.atomic_write import atomic_write
 
 RECORD = "record.json"
 PULSE_FOLDER = "pulse"
+QUIET_MARK = "quiet"
+_QUIET_LATELY_S = 900  # The largest job's snapshots are 11 minutes apart.
 # The two lists that the TaskProlog writes in `user/`.
 LOG_LIST = "logs"
 OWN_PATHS = "elsewhere"
@@ -63,6 +66,7 @@ class JobRecord(NamedTuple):
     key: str = ""  # The same as Attempt.key.
     completed: bool = False  # The scheduler gave its exit code, and that was 0.
     disk_was_full: bool = False  # If so, a missing dump shows nothing about its rank.
+    keeps_log: bool = False  # We may requeue the job, or just have, and that empties its log.
 
     def save(self, folder: Path) -> None:
         try:
@@ -131,6 +135,7 @@ def end(
     failed: bool | None = None,
     part_of: str = "",
     started_at: Callable[[], float | None] = lambda: None,
+    allows_requeue: bool = False,
 ) -> JobRecord | None:
     """Read the kernel log of the job's time, and move its folder to `ended/`.
 
@@ -145,8 +150,13 @@ def end(
     if noted is None and job.restart and not (has_fault or folder.exists()):
         job_kernel_log.place_bookmark(settings)
         return None  # A requeue has already raised the count, so the attempt is unknown.
+    if job.restart > record.job.restart:  # It was requeued, perhaps by its owner's click.
+        keeps_log = allows_requeue or _was_quiet_lately(folder)
+    else:
+        keeps_log = allows_requeue and failed is not False
     record = record._replace(
         job=record.job._replace(job_id=part_of or job.job_id),
+        keeps_log=keeps_log,
         failed=failed is True,
         completed=failed is False and record.boot_id == kmsg.boot_id(),
     )
@@ -201,6 +211,12 @@ def _load(folder: Path) -> JobRecord | None:
     with contextlib.suppress(OSError, ValueError, TypeError):
         return JobRecord.load(folder)
     return None
+
+
+def _was_quiet_lately(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return time.time() - (folder / QUIET_MARK).stat().st_mtime < _QUIET_LATELY_S
+    return False
 
 
 def _without_prolog(

@@ -42,6 +42,7 @@ class JobToWatch(BaseModel, frozen=True):
     attempt: RunningAttempt
     # If this file exists, even the job's id is not sure until `described` has been called.
     unsure_id_mark: Path | None = None
+    quiet_mark: Path | None = None  # Root touches this file whenever ranks are seen to be quiet.
     node: str
     pod: str | None = None
     user: User

@@ -1,5 +1,6 @@
 """The words that the terminal, the page and Slack all use for a verdict's fields."""
 
+from triage.model.admin_api import BurnInState, BurnInSummary
 from triage.model.verdict import Blame, Cause, JobState, Role, Verdict
 
 CAUSES: dict[Cause, str] = {
@@ -22,6 +23,13 @@ ROLES: dict[Role, str] = {
     "running": "running",
     "finished": "finished",
     "no_dump": "no dump",
+}
+BURN_IN_STATES: dict[BurnInState, str] = {
+    "waiting": "waiting",
+    "running": "running",
+    "passed": "passed",
+    "failed": "failed",
+    "could_not_test": "could not test",
 }
 CLUSTER_EVENT = (
     "Other users' jobs hung within minutes of this one, as in a storage or network outage. The "
@@ -61,6 +69,12 @@ def headline(verdict: Verdict, cluster_event: bool = False) -> str:
         # The rank may be stuck reading a file, which would be the storage's fault.
         return f"{cause}: probably {_BLAME['code']}"
     return f"{cause}: {_BLAME[verdict.blame]}"
+
+
+def burn_in_line(burn_in: BurnInSummary) -> str:
+    """Word a burn-in, such as `Burn-in failed: dcgmi diag: memory failed on GPU 3`."""
+    state = f"Burn-in {BURN_IN_STATES[burn_in.state]}"
+    return f"{state}: {burn_in.summary}" if burn_in.summary else state
 
 
 def age(seconds: float) -> str:

@@ -8,21 +8,25 @@ from typing import TypeVar
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from triage.model.actions.burn_in import BurnInTest
 from triage.model.admin_api import (
     AuditEntry,
+    BurnIn,
     HostEventView,
     HostHistory,
     IncidentSummary,
+    JobActionView,
     PolicyStatus,
     Quarantine,
     ReplayRow,
     Stall,
     TokenInfo,
 )
-from triage.reports.labels import age
+from triage.reports.labels import BURN_IN_STATES, age, burn_in_line
 from triage.reports.terminal import plain, table
 
 T = TypeVar("T")
+_OUTPUT_LINES = 20
 
 
 def quarantine_table(entries: Sequence[Quarantine]) -> RenderableType:
@@ -34,7 +38,8 @@ def quarantine_table(entries: Sequence[Quarantine]) -> RenderableType:
         host = f"{entry.host} ({entry.cluster})" if several_clusters else entry.host
         review = entry.review or ("unconfirmed" if entry.automatic else "")
         listed_for = age(time.time() - entry.created_at.timestamp())
-        reason = f"{entry.reason}; {entry.note}" if entry.note else entry.reason
+        burn_in = burn_in_line(entry.burn_in) if entry.burn_in else ""
+        reason = "; ".join(filter(None, [entry.reason, entry.note, burn_in]))
         rows.append((host, entry.state, review, listed_for, entry.incident_id or "", reason))
     return table(["host", "state", "review", "age", "incident", "reason"], rows)
 
@@ -42,9 +47,11 @@ def quarantine_table(entries: Sequence[Quarantine]) -> RenderableType:
 def status_lines(status: PolicyStatus) -> Iterator[Text]:
     """Yield what an admin should know about the policy, to print under the list."""
     if status.mode == "observe":
-        yield plain("The policy only observes: no host is drained.", "yellow")
+        yield plain(
+            "The policy only observes: no host is drained, and no job is acted on.", "yellow"
+        )
     if status.paused:
-        yield plain("Automatic quarantine is paused.", "yellow")
+        yield plain("Automatic quarantine is paused, and no job is acted on.", "yellow")
     if status.automatic:
         yield plain(
             f"Automatic quarantines: {status.automatic} in all, {status.confirmed} confirmed, "
@@ -67,11 +74,27 @@ def stall_table(stalls: Sequence[Stall]) -> RenderableType:
     return table(["since", "job", "user", "cause", "summary"], rows)
 
 
+def job_action_table(actions: Sequence[JobActionView]) -> RenderableType:
+    if not actions:
+        return Text("No job has been acted on.")
+    rows = [
+        (_when(a.at), a.known_as, a.user, a.kind, a.state, f"{a.reason} {a.detail}")
+        for a in actions
+    ]
+    return table(["when", "job", "user", "action", "state", "why, and what came of it"], rows)
+
+
+def burn_in_table(tests: Sequence[BurnInTest]) -> RenderableType:
+    rows = [(test.name, BURN_IN_STATES[test.outcome], test.summary) for test in tests]
+    return table(["test", "outcome", "summary"], rows)
+
+
 def host_history(history: HostHistory) -> RenderableType:
     title = f"{history.host} (cluster {history.cluster}), {history.jobs:,} recent jobs"
     return Group(
         plain(title, "bold"),
         _section("Entries", history.quarantines, quarantine_table),
+        _section("Burn-ins", history.burn_ins, _burn_in_list),
         _section("Evidence against it", history.signs, _event_table),
         _section("Incidents of jobs that ran on it", history.incidents, incident_table),
         _section("Changes", history.log, _audit_table),
@@ -110,6 +133,19 @@ def _section(
     name: str, items: Sequence[T], make_table: Callable[[Sequence[T]], RenderableType]
 ) -> RenderableType:
     return Group(Text(f"\n{name}", "bold"), make_table(items) if items else Text("None."))
+
+
+def _burn_in_list(burn_ins: Sequence[BurnIn]) -> RenderableType:
+    """List the burn-ins, the newest one's tests, and the output of those that did not pass."""
+    rows = [(_when(each.asked_at), each.who, burn_in_line(each)) for each in burn_ins]
+    parts: list[RenderableType] = [table(["asked", "by", "outcome"], rows)]
+    if tests := burn_ins[0].tests:
+        parts += [Text(" "), burn_in_table(tests)]
+    for test in tests:
+        if test.outcome != "passed" and test.output:
+            parts.append(plain(f"The end of the output of {test.name}:", "bold"))
+            parts += map(plain, test.output.splitlines()[-_OUTPUT_LINES:])
+    return Group(*parts)
 
 
 def _event_table(events: Sequence[HostEventView]) -> RenderableType:

@@ -18,6 +18,7 @@ from sqlalchemy.exc import InterfaceError, OperationalError
 from starlette.types import Lifespan
 
 from triage.service import workers
+from triage.service.buttons import socket_mode
 from triage.service.clock import Clock
 from triage.service.context import Context
 from triage.service.incidents.batch_writer import BatchWriter
@@ -42,7 +43,7 @@ def create_app(context: Context, messenger: outbox.Messenger) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with workers.running(context, messenger):
+        with workers.running(context, messenger), socket_mode.listening(context):
             yield
 
     return create_api(context, lifespan)
@@ -120,6 +121,7 @@ def serve(settings: Settings, adjust: Callable[[uvicorn.Config], None] = lambda 
     """Run the service until it is terminated. `adjust` may change the server before it starts."""
     clock = Clock()
     messenger = slack_for(settings.slack, clock)  # If it refuses a setting, nothing is stored yet.
+    socket_mode.read_app_token(settings.slack)
     context = Context(settings, clock)
     http = server(create_app(context, messenger), settings.service)
     adjust(http.config)

@@ -24,6 +24,11 @@ class Context:
         self.dumps_dir = settings.service.data_dir / "dumps"
         self.dumps_dir.mkdir(mode=0o700, exist_ok=True)
 
+    @property
+    def has_buttons(self) -> bool:
+        """Whether Slack can send us clicks. If not, no message has a button."""
+        return self.settings.slack.app_token_file is not None
+
     def bundle_path(self, report_id: str) -> Path:
         """Return where the raw dumps that follow a node's report are kept."""
         return self.dumps_dir / f"{report_id}.tar"

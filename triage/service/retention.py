@@ -8,9 +8,11 @@ import contextlib
 from sqlalchemy import delete, exists, select
 from sqlalchemy.orm import Session
 
+from triage.service import actions
 from triage.service.clock import DAY_S
 from triage.service.context import Context
 from triage.service.store.tables import (
+    ActionRow,
     AlarmRow,
     AttemptRow,
     HostEventRow,
@@ -57,13 +59,15 @@ def prune(context: Context) -> None:
 
 
 def _delete_old_rows(session: Session, now: float, settings: ServiceSettings) -> None:
-    """Delete expired job counts, sign-ins, alarms, messages and host events."""
+    """Delete expired job counts, sign-ins, alarms, messages, actions and host events."""
     old = now - settings.keep_incidents_days * DAY_S
     listed = select(QuarantineRow.host).where(QuarantineRow.state != "released")
     session.execute(delete(JobCountRow).where(JobCountRow.day < now // DAY_S - KEEP_COUNTS_DAYS))
     session.execute(delete(SignInRow).where(SignInRow.expires_at < now))
     session.execute(delete(AlarmRow).where(AlarmRow.raised_at < old))
     session.execute(delete(MessageRow).where(MessageRow.created_at < old))
+    is_over = ActionRow.state.not_in(actions.OPEN) & (ActionRow.changed_at < old)
+    session.execute(delete(ActionRow).where(is_over, ActionRow.target.not_in(listed)))
     session.execute(
         delete(HostEventRow).where(HostEventRow.seen_at < old, HostEventRow.host.not_in(listed))
     )

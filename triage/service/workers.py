@@ -12,11 +12,12 @@ from sqlalchemy.exc import DBAPIError
 
 from triage.service import coverage, retention
 from triage.service.context import Context
+from triage.service.healing import deciding, progress
 from triage.service.incidents import analysis
 from triage.service.leader import LeaderLock
 from triage.service.live import judging
 from triage.service.notify import outbox
-from triage.service.quarantine import apply_policy
+from triage.service.quarantine import apply_policy, burn_ins
 from triage.util.errors import TriageError
 from triage.util.periodic import start_periodic
 
@@ -40,6 +41,9 @@ def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
     threads = [
         start("analysing", lambda: analysis.analyse_due(context, lock.held), 0.2),
         start("judging running jobs", lambda: judging.judge_due(context, lock.held), 0.5),
+        start("deciding on stuck jobs", lambda: deciding.on_confirmed_stalls(context), 0.5),
+        start("reviewing actions on jobs", lambda: progress.review(context), 2),
+        start("reviewing burn-ins", lambda: burn_ins.give_up_on_overdue(context), 10),
         start("sending messages", lambda: outbox.send_due(context, messenger, lock.held), 0.2),
         start("evaluating strikes", lambda: apply_policy.evaluate_strikes(context), 1),
         start("looking for silent nodes", lambda: coverage.raise_alarms(context), silence_poll_s),

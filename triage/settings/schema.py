@@ -9,6 +9,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, BaseModel, Field, HttpUrl, ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsError
 
+from triage.model.actions.burn_in import BurnInSettings
+from triage.model.actions.jobs import HealingSettings
 from triage.model.fields import first_problem
 from triage.model.policy import Policy
 from triage.model.watch_times import DEFAULT_WAIT_S, LONGEST_WAIT_S, SHORTEST_WAIT_S
@@ -62,6 +64,7 @@ class KubernetesSettings(Section, frozen=True):
     namespace: str = "nccl-triage"
     taint: bool = False
     patch_sshd: bool = False
+    burn_in: bool = False
     operator_url: Url = "https://nccl-triage-operator.nccl-triage.svc"
     operator_port: Annotated[int, Field(ge=1, le=65535)] = 8443
     tls_dir: Path = ETC / "tls"
@@ -76,11 +79,13 @@ class AdminSettings(Section, frozen=True):
 
 class SlackSettings(Section, frozen=True):
     token_file: Path | None = None
+    app_token_file: Path | None = None
     api_url: Url = "https://slack.com/api"
     users: dict[str, str] = {}
     email_pattern: Annotated[str, Field(pattern=r"^\S*\{user\}\S*$")] | None = None
     fallback_channel: str | None = None
     admin_channel: str | None = None
+    admins: list[str] = []
     webhook_file: Path | None = None
     admin_webhook_file: Path | None = None
 
@@ -97,6 +102,8 @@ class SlackSettings(Section, frozen=True):
         needs_bot = names_recipients or (self.users and not self.uses_webhooks)
         if needs_bot and self.token_file is None:
             raise ValueError("token_file is needed to send messages")
+        if self.app_token_file and self.token_file is None:
+            raise ValueError("token_file is needed for buttons, beside app_token_file")
         return self
 
 
@@ -115,6 +122,8 @@ class Settings(BaseSettings, env_prefix=PREFIX, env_nested_delimiter="__", extra
     kubernetes: KubernetesSettings = KubernetesSettings()
     admin: AdminSettings = AdminSettings()
     policy: Policy = Policy()
+    healing: HealingSettings = HealingSettings()
+    burn_in: BurnInSettings = BurnInSettings()
     slack: SlackSettings = SlackSettings()
 
     @classmethod

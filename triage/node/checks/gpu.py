@@ -75,6 +75,11 @@ def row_remap(host: HostProbe) -> Iterator[Check]:
         yield Check("gpu-row-remap", "pass", "no remap is pending or has failed")
 
 
+def usable_count(host: HostProbe) -> int:
+    """Return how many GPUs nvidia-smi lists."""
+    return len(_query_if_possible(host, _GPUS))
+
+
 def _query(host: HostProbe, query: str) -> list[list[str]]:
     """Return nvidia-smi's answer as one row of fields for each GPU."""
     output = host.run("nvidia-smi", query, _CSV)

@@ -22,7 +22,7 @@ from triage.model.node_report import MAX_REPORT_BYTES, Attempt, HostFacts, JobFa
 from triage.node import disk, job_folder
 from triage.node.checks.probe import HostProbe
 from triage.node.checks.run import WITH_AN_INCIDENT, WITH_EVERY_JOB, run_checks
-from triage.node.collect import user_files
+from triage.node.collect import kept_log, user_files
 from triage.node.collect.bundle import bundle
 from triage.node.job_folder import JobRecord
 from triage.node.job_user import user_of
@@ -135,6 +135,8 @@ def _collect(
         report.job.gaps.append(Gap(what=f"the dumps of {report.node}", why=why))
         report.job.had_dump_folder = False
     output = user_files.output_file(folder, user)
+    if output and record.keeps_log:
+        kept_log.keep(folder, record, user)
 
     def add_to_spool() -> None:
         spool.add_report(report)

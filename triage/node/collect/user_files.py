@@ -78,7 +78,7 @@ def read(folder: Path, record: JobRecord, reader: JobFileReader) -> tuple[JobFac
         dumps = dumps[:MAX_FILES]
     logs = []
     if os.path.lexists(user_folder / LOG_LIST):
-        logs = as_user("the job's log", _list_logs, _SOURCES) or []
+        logs = as_user("the job's log", list_logs, _SOURCES) or []
     list_task_logs = partial(task_output.list_logs, batch_logs=logs)
     of_tasks = as_user("the tasks' logs", list_task_logs, _TASK_LOGS)
     of_tasks = of_tasks or task_output.Listing([], [], [])
@@ -162,7 +162,7 @@ def _entries(folder: Path, limit: int) -> list[Path]:
     ]
 
 
-def _list_logs(folder: Path, record: JobRecord) -> list[Source]:
+def list_logs(folder: Path, record: JobRecord) -> list[Source]:
     """List the output files, each from the size that it had when the job began."""
     lines = _matching_lines(folder / LOG_LIST, rb"(\d{1,18}) (/.+)")[:MAX_LOGS]
     starts = {Path(os.fsdecode(line[2])): int(line[1]) for line in lines}

@@ -81,7 +81,7 @@ class Watcher:
             if rank.process != "gone":
                 continue
             has_successor = any(pulse.rank == rank.pulse.rank for pulse in live)
-            is_long_gone = now - rank.pulse.at > 8 * self._times.wait_s
+            is_long_gone = now - rank.pulse.at > self._times.forgotten_after_s
             if has_successor or (is_long_gone and rank.pulse.world not in live_worlds):
                 del self._ranks[rank.files]
                 rank.files.remove_all()

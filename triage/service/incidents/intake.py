@@ -89,6 +89,7 @@ class Intake:
         row.family = ended.family
         row.alias = ended.alias
         row.notify = ended.notify
+        row.allows = ended.allows
         row.nodes = ended.nodes
         row.pods = ended.pods
         row.started_at = min(row.started_at, attempt.started_at)

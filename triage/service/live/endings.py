@@ -13,11 +13,12 @@ from sqlalchemy.orm import Session
 from triage.diagnosis.live.judge import Hang, are_of_later_ranks, has_resumed
 from triage.model.evidence import Evidence
 from triage.model.verdict import Verdict
+from triage.service import actions
 from triage.service.context import Context
 from triage.service.live import stalls, stored_snapshots, views
 from triage.service.live.stored_snapshots import StoredSnapshot
 from triage.service.notify import outbox
-from triage.service.store.tables import AttemptRow, RunningRow, StallRow, WorldRow
+from triage.service.store.tables import ActionRow, AttemptRow, RunningRow, StallRow, WorldRow
 
 # A job ends a while after its ranks have died, or after its nodes were last heard. One that runs on
 # for longer than this did not end of that stall.
@@ -56,8 +57,11 @@ def note_end(context: Context, session: Session, running: RunningRow, ended: Att
 class LastAlarm:
     """The stall in which an attempt ended, as it was read at the start of the analysis."""
 
-    def __init__(self, stall: StallRow, unjudged: list[StoredSnapshot]) -> None:
+    def __init__(
+        self, stall: StallRow, unjudged: list[StoredSnapshot], was_ended_by_us: bool
+    ) -> None:
         self._stall = stall
+        self._was_ended_by_us = was_ended_by_us
         self._unjudged = unjudged
 
     @classmethod
@@ -69,9 +73,11 @@ class LastAlarm:
             return None
         worlds = select(WorldRow).filter_by(running_id=stall.running_id, name=stall.world)
         world = session.scalar(worlds)
+        was_begun = ActionRow.state.in_(("begun", "done"))
+        was_ended_by_us = bool(actions.find(session, was_begun, stall_id=stall.id))
         if world is None or world.due_at is None or stall.state not in stalls.MAY_STAND:
-            return cls(stall, [])
-        return cls(stall, stored_snapshots.of_world(session, world.id))
+            return cls(stall, [], was_ended_by_us)
+        return cls(stall, stored_snapshots.of_world(session, world.id), was_ended_by_us)
 
     @property
     def verdict(self) -> Verdict:
@@ -79,7 +85,7 @@ class LastAlarm:
 
     def outcome(self, evidence: Evidence, post_mortem: Verdict | None) -> Outcome:
         """Tell from what the job left at its end what had become of the stall."""
-        if self._stall.incident_id is not None:
+        if self._stall.incident_id is not None or self._was_ended_by_us:
             return "ended the job"
         hang = Hang.model_validate_json(self._stall.hang)
         shows_a_hang = post_mortem is not None and post_mortem.cause != "none"

@@ -145,6 +145,7 @@ class _Intake:
         row.job_name = attempt.name or row.job_name
         row.alias = attempt.alias or row.alias
         row.notify = attempt.notify or row.notify
+        row.allows = attempt.allows or row.allows
         row.started_at = min(row.started_at, attempt.started_at)
         row.taken_at = max(row.taken_at, report.snapshot.taken_at)
         row.heard_at = self._now

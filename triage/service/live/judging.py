@@ -23,7 +23,7 @@ from triage.diagnosis.live.judge import (
 from triage.model.snapshot import Snapshot, WatchedRank
 from triage.readers.common_bugs.catalogue import common_bugs
 from triage.service.context import Context
-from triage.service.live import pacing, stalls, stored_snapshots
+from triage.service.live import confirming, pacing, stalls, stored_snapshots
 from triage.service.live.stored_snapshots import StoredSnapshot
 from triage.service.store.tables import RunningRow, StallRow, WorldRow
 
@@ -43,12 +43,14 @@ class _Look:
     known_pauses: list[str]
     stall: StallRow | None  # The one that may still stand.
     stored: list[StoredSnapshot]
+    may_be_acted_on: bool  # Only then is a stall that stands judged again, to confirm it.
 
     outcome: Literal["resumed", "gone"] | None = None  # How that stall is over, if it is.
     outdated: list[int] = field(default_factory=list)  # The snapshots of a pause that is over.
     hang: Hang | None = None  # A new stall, or a better account of the one that stands.
     shown_until: float = 0  # When the last of the snapshots that show it will be out of date.
     moved_on_at: float | None = None  # Since when its culprits have been seen at other lines.
+    stillness: confirming.Stillness | None = None
 
     @property
     def rank_count(self) -> int:
@@ -81,9 +83,10 @@ def judge_due(context: Context, is_leader: Callable[[], bool] = lambda: True) ->
 def _look_at(context: Context, world_id: int) -> None:
     began_cpu_s = context.clock.thread_cpu_s()
     with context.database.transaction() as session:
-        look = _read(session, world_id, context.clock.now())
+        look = _read(context, session, world_id)
     if look is None:
         return
+    known_pauses = look.known_pauses
     _examine(look)
     cost_s = context.clock.thread_cpu_s() - began_cpu_s
     with context.database.transaction() as session:
@@ -91,15 +94,15 @@ def _look_at(context: Context, world_id: int) -> None:
         if world is None or world.judged_at != look.world.judged_at:
             return  # Its job has ended meanwhile, or another replica has become the leader.
         running = session.get_one(RunningRow, world.running_id)
-        if running.has_ended:
-            return
+        if running.has_ended or running.known_pauses != known_pauses:
+            return  # Or its owner has said meanwhile that it is not stuck.
         _record(context, session, running, look)
         if world.revision == look.world.revision:  # If more came meanwhile, it stays due.
             world.due_at = None
         pacing.note_look(session, world, cost_s, context.clock.now())
 
 
-def _read(session: Session, world_id: int, now: float) -> _Look | None:
+def _read(context: Context, session: Session, world_id: int) -> _Look | None:
     world = session.get(WorldRow, world_id)
     if world is None:
         return None
@@ -108,10 +111,12 @@ def _read(session: Session, world_id: int, now: float) -> _Look | None:
         StallRow.world == world.name,
         StallRow.state.in_(stalls.MAY_STAND),
     )
+    running = session.get_one(RunningRow, world.running_id)
     return _Look(
-        at=now,
+        at=context.clock.now(),
         world=world,
-        known_pauses=session.get_one(RunningRow, world.running_id).known_pauses,
+        known_pauses=running.known_pauses,
+        may_be_acted_on=context.settings.healing.enabled and bool(running.allows),
         stall=session.scalar(open_stall.options(stalls.WITH_HANG)),
         stored=stored_snapshots.of_world(session, world_id),
     )
@@ -142,10 +147,19 @@ def _examine(look: _Look) -> None:
         _follow_culprits(look, hang, current, since=look.stall.moved_on_at or look.at)
     else:
         look.shown_until = _shown_until(hang, current)
-        # Only the snapshots of more ranks can improve the verdict.
         shows_more_ranks = look.rank_count > look.stall.rank_count
-        if shows_more_ranks and has_kept_its_ranks(hang, list(current.values())):
-            _judge(look, current)
+        has_kept_ranks = has_kept_its_ranks(hang, list(current.values()))
+        if has_kept_ranks and (shows_more_ranks or look.may_be_acted_on):
+            _judge_again(look, hang, current, shows_more_ranks)
+
+
+def _judge_again(look: _Look, hang: Hang, snapshots: _Snapshots, shows_more_ranks: bool) -> None:
+    """Find out whether the ranks are still at rest, and whether the verdict can be improved."""
+    _judge(look, snapshots)
+    look.stillness = confirming.stillness(hang, look.hang, snapshots.values())
+    has_come_to_rest = hang.reason != "still" and look.hang and look.hang.reason == "still"
+    if not (shows_more_ranks or has_come_to_rest):
+        look.hang = None
 
 
 def _follow_culprits(look: _Look, hang: Hang, snapshots: _Snapshots, since: float) -> None:
@@ -209,6 +223,7 @@ def _record(context: Context, session: Session, running: RunningRow, look: _Look
         stall = None
     if stall:
         stall.moved_on_at = look.moved_on_at
+        confirming.note_look(stall, look.stillness, context.clock.now())
     if stall and look.hang:
         stalls.set_hang(stall, look.hang, look.rank_count)
     elif look.hang:

@@ -7,12 +7,17 @@ flaps, or a large array, from flooding its owner.
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from triage.reports.slack import Links, stall_message
+from triage.model.actions.consent import Consent
+from triage.model.verdict import Verdict
+from triage.policy import healing
+from triage.reports.slack.buttons import owner_buttons
+from triage.reports.slack.owners import Links, StallNotes, stall_message
+from triage.service import actions
 from triage.service.clock import DAY_S
 from triage.service.context import Context
 from triage.service.live import views
 from triage.service.notify import outbox, owners
-from triage.service.store.tables import RunningRow, StallRow
+from triage.service.store.tables import ActionRow, RunningRow, StallRow
 
 FOR_A_JOB_IN_A_DAY = 5  # The tasks of an array count as one job.
 FOR_A_USER_IN_AN_HOUR = 10
@@ -52,12 +57,32 @@ def tell_owner(context: Context, session: Session, stall: StallRow) -> None:
         withheld = owners.OPTED_OUT
     elif stall.messages_left <= 0:
         withheld = "not sent: the owner has been told of enough stalls for now"
-    message = stall_message(
-        views.view(context, stall, running),
-        views.verdict_of(stall),
-        Links(context.stall_url(stall.id), context.stall_opt_out_url(stall.id)),
+    verdict = views.verdict_of(stall)
+    consent = Consent.parse(running.allows if context.settings.healing.enabled else "")
+    notes = StallNotes(
         is_last=stall.messages_left == 1,
         job_has_ended=running.has_ended,
+        remedy=healing.remedy(verdict, consent),
+        answer=stall.answer,
     )
+    links = Links(context.stall_url(stall.id), context.stall_opt_out_url(stall.id))
+    message = stall_message(views.view(context, stall, running), verdict, links, notes)
+    if context.has_buttons and (verbs := open_answers(context, session, stall, verdict)):
+        message.blocks += owner_buttons(stall.id, verbs)
     key = outbox.stall_key(stall.id)
     outbox.put(session, context.clock.now(), key, message, to, withheld=withheld)
+
+
+def open_answers(
+    context: Context, session: Session, stall: StallRow, verdict: Verdict
+) -> list[str]:
+    """Return the buttons that the owner may press now."""
+    was_acted_on = actions.find(session, ActionRow.state.in_(("begun", "done")), stall_id=stall.id)
+    has_ended = session.get_one(RunningRow, stall.running_id).has_ended
+    if stall.state != "hanging" or stall.answer or was_acted_on or has_ended:
+        return []
+    if not context.settings.healing.enabled:
+        return ["not_stuck"]
+    if healing.would_come_back(verdict):
+        return ["cancel", "not_stuck"]
+    return ["requeue", "cancel", "not_stuck"]

@@ -5,7 +5,7 @@
 | hanging | Fresh snapshots show it. | any other |
 | unheard | The job's nodes have stopped sending snapshots. | any other |
 | gone | Its ranks have exited, or its job has ended. | resumed, if the job completes |
-| resumed | The job went on. | nothing |
+| resumed | The job went on, or its owner has said that it is not stuck. | nothing |
 
 Each change rewrites the owner's message. A stall is no incident, and the policy never sees one.
 """
@@ -87,6 +87,7 @@ def keep_standing(
 
 def close(context: Context, session: Session, stall: StallRow, state: StallState) -> None:
     stall.state = state
+    stall.confirmed_at = None
     if state != "unheard":
         stall.seen_at = context.clock.now()
     log.info("stall %(stall)d: %(state)s", {"stall": stall.id, "state": state})

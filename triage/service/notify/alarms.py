@@ -4,14 +4,18 @@ To avoid a flood, all alarms with the same title within an hour share one messag
 is found by its title, so rewording a title starts a new message.
 """
 
+from collections.abc import Sequence
+
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from triage.model.policy import Guard, HostEvent
-from triage.reports.slack import alarm_message
+from triage.reports.labels import BURN_IN_STATES
+from triage.reports.slack.admins import alarm_message
+from triage.reports.slack.message import Block
 from triage.service.context import Context
 from triage.service.notify import outbox
-from triage.service.store.tables import AlarmRow, AttemptRow, QuarantineRow
+from triage.service.store.tables import ActionRow, AlarmRow, AttemptRow, QuarantineRow
 
 GATHERS_S = 3600
 _ITEMS_KEPT = 20
@@ -34,9 +38,9 @@ _ADVICE: dict[Guard | None, str] = {
 }
 
 
-def host_proposed(context: Context, session: Session, row: QuarantineRow) -> None:
+def host_proposed(context: Context, session: Session, row: QuarantineRow) -> AlarmRow:
     advice = _ADVICE.get(row.guard, _STILL_IN_SERVICE)
-    _add_to_alarm(
+    return _add_to_alarm(
         context, session, row.cluster, _TITLES[row.guard], advice, f"{row.host}: {row.reason}"
     )
 
@@ -78,9 +82,37 @@ def nodes_are_silent(context: Context, session: Session, cluster: str, items: li
     _add_to_alarm(context, session, cluster, title, advice, *items)
 
 
+def burn_in_ended(
+    context: Context, session: Session, row: QuarantineRow, action: ActionRow
+) -> None:
+    title = f"Burn-in {BURN_IN_STATES[action.outcome or 'could_not_test']}"
+    advice = "They are still out of service. `nccl-triage quarantine show` has the tests' output."
+    if row.released_by_burn_in:
+        title += ", and the hosts are released"
+        advice = "One that is quarantined again soon will wait for a person."
+    _add_to_alarm(context, session, row.cluster, title, advice, f"{row.host}: {action.detail}")
+
+
+def job_action_is_stuck(context: Context, session: Session, action: ActionRow) -> None:
+    title = "Jobs may be left held or suspended"
+    advice = "A controller began to act on them, and has not finished. It does once it runs again."
+    item = f"job {action.alias or action.target} of {action.user}"
+    _add_to_alarm(context, session, action.cluster, title, advice, item)
+
+
+def write(
+    context: Context, session: Session, row: AlarmRow, controls: Sequence[Block] = ()
+) -> None:
+    """Write or rewrite an alarm's message. `controls` are the buttons for its hosts."""
+    url = context.review_url()
+    message = alarm_message(row.title, row.cluster, row.items, row.total, row.advice, url)
+    message.blocks += controls
+    outbox.put(session, context.clock.now(), f"alarm {row.id}", message)
+
+
 def _add_to_alarm(
     context: Context, session: Session, cluster: str, title: str, advice: str, *items: str
-) -> None:
+) -> AlarmRow:
     """Add hosts or jobs to the last hour's alarm with this title, or start a new alarm."""
     now = context.clock.now()
     alike = select(AlarmRow).filter_by(cluster=cluster, title=title)
@@ -93,5 +125,5 @@ def _add_to_alarm(
         session.flush()
     row.items = [*row.items, *items][:_ITEMS_KEPT]
     row.total += len(items)
-    message = alarm_message(title, cluster, row.items, row.total, advice, context.review_url())
-    outbox.put(session, now, f"alarm {row.id}", message)
+    write(context, session, row)
+    return row

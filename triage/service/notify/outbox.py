@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
-from triage.reports.slack import Message
+from triage.reports.slack.message import Message
 from triage.service.clock import DAY_S
 from triage.service.context import Context
 from triage.service.store.tables import AttemptRow, MessageRow
@@ -103,6 +103,12 @@ def put(
     row.user = to.user
     row.notify = to.notify
     row.body = body
+
+
+def thread_of(session: Session, key: str) -> str:
+    """Return the key of the first message of the thread that this message is in, or would start."""
+    row = session.get(MessageRow, key)
+    return row.parent if row and row.parent else key
 
 
 def is_withheld(session: Session, key: str) -> bool:

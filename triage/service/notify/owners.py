@@ -8,10 +8,11 @@ from sqlalchemy.orm import Session
 
 from triage.model.admin_api import IncidentSummary
 from triage.model.verdict import Verdict
-from triage.reports.slack import Links, Message, owner_message
+from triage.reports.slack.message import Message
+from triage.reports.slack.owners import Links, owner_message
 from triage.service.context import Context
 from triage.service.notify import outbox
-from triage.service.store.tables import AttemptRow, MessageRow, OptOutRow
+from triage.service.store.tables import AttemptRow, MessageRow, OptOutRow, StallRow
 
 NOBODY = "none"
 OPTED_OUT = "not sent: the owner opted out"
@@ -28,7 +29,8 @@ def tell_owner(context: Context, session: Session, attempt: AttemptRow) -> None:
     repeats = _count_replies(session, first.id)
     # An incident that took over a stall's message was posted before its thread was known.
     in_thread = _count_replies(session, first.id, AttemptRow.message_key.is_(None))
-    _put(context, session, first, _message(context, first, repeats, has_thread=in_thread > 0))
+    message = _message(context, session, first, repeats, has_thread=in_thread > 0)
+    _put(context, session, first, message)
 
 
 def has_opted_out(context: Context, session: Session, to: outbox.Recipient) -> bool:
@@ -43,7 +45,7 @@ def has_opted_out(context: Context, session: Session, to: outbox.Recipient) -> b
 def _write_reply(
     context: Context, session: Session, attempt: AttemptRow, first: AttemptRow
 ) -> None:
-    message = _message(context, attempt)
+    message = _message(context, session, attempt)
     thread_is_long = _count_replies(session, first.id, AttemptRow.id <= attempt.id) > REPLIES_POSTED
     withheld = None
     if thread_is_long and _thread_has_said(session, first, attempt, message):
@@ -52,15 +54,21 @@ def _write_reply(
 
 
 def _message(
-    context: Context, attempt: AttemptRow, repeats: int = 0, has_thread: bool = False
+    context: Context,
+    session: Session,
+    attempt: AttemptRow,
+    repeats: int = 0,
+    has_thread: bool = False,
 ) -> Message:
     assert attempt.verdict is not None
+    stall = session.get(StallRow, attempt.stall_id) if attempt.stall_id else None
     return owner_message(
         IncidentSummary.model_validate(attempt, from_attributes=True),
         Verdict.model_validate_json(attempt.verdict),
         Links(context.report_url(attempt.id), context.opt_out_url(attempt.id)),
         repeats,
         has_thread,
+        stall.answer if stall else None,
     )
 
 

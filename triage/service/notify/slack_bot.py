@@ -9,7 +9,7 @@ from typing import NamedTuple
 from slack_sdk import WebClient
 from slack_sdk.errors import SlackApiError
 
-from triage.reports.slack import Message
+from triage.reports.slack.message import Message, escape, section
 from triage.service.clock import Clock
 from triage.service.notify.outbox import Posted, Recipient, TryLater, Undeliverable
 from triage.service.notify.retry_after import RetryAfter
@@ -77,6 +77,23 @@ class SlackBot:
                 channel=posted.channel, ts=posted.ts, text=message.text, blocks=blocks
             )
 
+    def is_member(self, person: str, member_id: str) -> bool:
+        """Return whether a user of the cluster, an e-mail address or an ID is this Slack member."""
+        if "@" in person or _SLACK_ID.fullmatch(person):
+            return self._is_address_of(person, member_id)
+        return self.is_account_of(person, member_id)
+
+    def is_account_of(self, user: str, member_id: str) -> bool:
+        """Like `is_member`, for a job's user. Its name is never taken for an address or an ID."""
+        return self._is_address_of(self._own(user), member_id)
+
+    def whisper(self, channel: str, member_id: str, text: str) -> None:
+        """Post a line that only this member sees."""
+        with self._outbox_errors():
+            self._client.chat_postEphemeral(
+                channel=channel, user=member_id, text=escape(text), blocks=[section(text)]
+            )
+
     def _destinations(self, to: Recipient, thread: Posted | None) -> list[_Destination]:
         """List where to post, best first: the thread, whom the job named, its user, a fallback."""
         settings = self.settings
@@ -96,8 +113,7 @@ class SlackBot:
         if named and named != settings.admin_channel:  # No job may write in the admins' channel.
             destinations.append(_Destination(named, private=named == own))
         if own:
-            is_a_person = "@" in own or own.startswith(("U", "W"))
-            destinations.append(_Destination(own, private=is_a_person))
+            destinations.append(_Destination(own, private=_is_a_person(own)))
         if settings.fallback_channel:
             destinations.append(_Destination(settings.fallback_channel, private=False))
         return destinations
@@ -106,6 +122,20 @@ class SlackBot:
         """Return a cluster user's address by the settings, or an empty string."""
         pattern = self.settings.email_pattern or ""
         return self.settings.users.get(user) or pattern.replace("{user}", user)
+
+    def _is_address_of(self, address: str, member_id: str) -> bool:
+        try:
+            with self._outbox_errors():
+                return self._channel(address) == member_id
+        except Undeliverable:
+            return False  # Slack knows no such address.
+
+    def _own(self, user: str) -> str:
+        """Return the address of the user in person, even if messages go to a channel or nowhere."""
+        address = self._address_of(user)
+        if _is_a_person(address):
+            return address
+        return (self.settings.email_pattern or "").replace("{user}", user)
 
     def _channel(self, address: str) -> str:
         """Return the ID to post to. Posting to a member's ID is a direct message."""
@@ -131,3 +161,7 @@ class SlackBot:
             raise TryLater(f"Slack said {code}", after_s) from error
         except (OSError, HTTPException) as error:
             raise TryLater(f"cannot reach Slack: {error}") from error
+
+
+def _is_a_person(address: str) -> bool:
+    return "@" in address or address.startswith(("U", "W"))

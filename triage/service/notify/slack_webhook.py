@@ -5,7 +5,7 @@ from pathlib import Path
 
 from slack_sdk import WebhookClient
 
-from triage.reports.slack import Message
+from triage.reports.slack.message import Message
 from triage.service.clock import Clock
 from triage.service.notify.outbox import Posted, Recipient, TryLater, Undeliverable
 from triage.service.notify.retry_after import RetryAfter

@@ -1,11 +1,11 @@
-"""Carry out what admins ask of the quarantine list, from the command line or the review page."""
+"""Carry out what admins ask of the quarantine list, by command, on the review page or in Slack."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from triage.model.admin_api import AdminCommand, AuditAction
 from triage.service.context import Context
-from triage.service.quarantine import entries, policy_inputs
+from triage.service.quarantine import burn_ins, entries, messages, policy_inputs
 from triage.service.quarantine.states import transition
 from triage.service.store.tables import ClusterRow, QuarantineRow
 from triage.util.errors import TriageError
@@ -27,14 +27,16 @@ def carry_out(
         rows = _listed_rows(session, command)
     for row in rows:
         if command.verb in ("add", "confirm"):
-            _confirm(context, row)
+            _confirm(context, session, row)
         elif command.verb == "dismiss":
-            _close(context, row, f"dismissed by {admin}")
+            entries.close(context, session, row, f"dismissed by {admin}")
             row.review = "false"
+        elif command.verb == "test":
+            burn_ins.ask_for(context, session, row, admin)
         else:
-            _close(context, row, f"released by {admin}")
+            entries.close(context, session, row, f"released by {admin}")
         entries.audit(context, session, admin, command.verb, row, note)
-        entries.update_message(context, session, row)
+        messages.update(context, session, row)
     return rows
 
 
@@ -45,18 +47,12 @@ def set_paused(context: Context, session: Session, paused: bool, admin: str, not
         entries.audit(context, session, admin, action, None, printable(note))
 
 
-def _confirm(context: Context, row: QuarantineRow) -> None:
+def _confirm(context: Context, session: Session, row: QuarantineRow) -> None:
     """Mark the entry confirmed, and drain a proposed host unless the policy only observes."""
     row.review = "confirmed"
     if row.state == "proposed" and context.settings.policy.mode == "enforce":
-        transition(row, "drain", context.clock.now())
+        transition(session, row, "drain", context.clock.now())
         row.guard = None
-
-
-def _close(context: Context, row: QuarantineRow, note: str) -> None:
-    now = context.clock.now()
-    transition(row, "close", now, note)
-    row.released_at = now
 
 
 def _listed_rows(session: Session, command: AdminCommand) -> list[QuarantineRow]:

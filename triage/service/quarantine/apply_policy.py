@@ -16,7 +16,7 @@ from triage.model.verdict import Verdict
 from triage.policy import guards, host_events, rules
 from triage.service.context import Context
 from triage.service.notify import alarms
-from triage.service.quarantine import entries, policy_inputs
+from triage.service.quarantine import entries, messages, policy_inputs
 from triage.service.quarantine.states import HOLDING, transition
 from triage.service.store.tables import AttemptRow, HostEventRow, QuarantineRow
 
@@ -152,8 +152,9 @@ def withdraw_unfounded(context: Context, session: Session, cluster: str) -> None
         cluster=cluster, state="proposed", rule="suspect_host", review=None
     )
     for row in session.scalars(proposals.where(~still_suspected)).all():
-        transition(row, "withdraw", context.clock.now(), "later evidence points elsewhere")
+        transition(session, row, "withdraw", context.clock.now(), "later evidence points elsewhere")
         entries.audit(context, session, entries.POLICY, "withdraw", row, row.note)
+        messages.update(context, session, row)
 
 
 def evaluate_strikes(context: Context) -> None:

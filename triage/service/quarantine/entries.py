@@ -9,17 +9,18 @@ from collections.abc import Sequence
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from triage.model.admin_api import AuditAction, Quarantine, QuarantineState
+from triage.model.admin_api import AuditAction, QuarantineState
 from triage.model.policy import HostEvent
 from triage.policy.rules import STRENGTH, Decision
-from triage.reports.slack import quarantine_message
 from triage.service.context import Context
-from triage.service.notify import alarms, outbox
+from triage.service.notify import alarms
+from triage.service.quarantine import messages
 from triage.service.quarantine.states import HOLDING, OPEN, new_row, transition
-from triage.service.store.tables import AttemptRow, AuditRow, MessageRow, QuarantineRow
+from triage.service.store.tables import AttemptRow, AuditRow, QuarantineRow
 
-# Who acted, where it was no admin. An admin's name has no spaces, so none can pass for these.
+# Who acted, where it was no admin. No admin's name can pass for these.
 POLICY = "the policy"
+BURN_IN = "its burn-in"
 SOMEONE = "someone, in the scheduler"
 _EVIDENCE_KEPT = 10
 
@@ -41,17 +42,12 @@ def open_row(session: Session, cluster: str, host: str) -> QuarantineRow | None:
     return session.scalar(rows.where(QuarantineRow.state.in_(OPEN)))
 
 
-def view(row: QuarantineRow) -> Quarantine:
-    """Return the entry as the API shows it."""
-    return Quarantine.model_validate(row, from_attributes=True)
-
-
 def start_entry(
     context: Context, session: Session, cluster: str, host: str, created_at: float
 ) -> QuarantineRow:
     """Open an entry for a host that has none, or whose last one is still being released."""
     if releasing := open_row(session, cluster, host):
-        transition(releasing, "replace", context.clock.now(), "replaced by a new entry")
+        transition(session, releasing, "replace", context.clock.now(), "replaced by a new entry")
     row = new_row(cluster, host, created_at)
     session.add(row)
     session.flush()
@@ -76,17 +72,18 @@ def record_decision(context: Context, session: Session, cluster: str, decision: 
 
 def resumed_by_hand(context: Context, session: Session, row: QuarantineRow, at: float) -> None:
     """Close the entry of a host that someone resumed. The admins hear, in case it was a slip."""
-    transition(row, "resumed_by_hand", context.clock.now(), "resumed by hand")
+    transition(session, row, "resumed_by_hand", context.clock.now(), "resumed by hand")
     row.released_at = at
     audit(context, session, SOMEONE, "resume", row, "")
-    update_message(context, session, row)
+    messages.update(context, session, row)
     alarms.host_resumed(context, session, row)
 
 
-def update_message(context: Context, session: Session, row: QuarantineRow) -> None:
-    """Edit the entry's own Slack message, if it has one. Only an automatic drain does."""
-    if session.get(MessageRow, _message_key(row)) is not None:
-        _write_message(context, session, row)
+def close(context: Context, session: Session, row: QuarantineRow, note: str) -> None:
+    """Release the entry's host. The evidence against it so far is spent."""
+    now = context.clock.now()
+    transition(session, row, "close", now, note)
+    row.released_at = now
 
 
 def audit(
@@ -101,7 +98,7 @@ def audit(
     cluster, host = (row.cluster, row.host) if row else ("", "")
     fields = {"who": who, "what": what, "cluster": cluster, "host": host, "note": note}
     log.info("%(who)s: %(what)s %(host)s", fields)
-    session.add(AuditRow(at=context.clock.now(), **fields))
+    session.add(AuditRow(at=context.clock.now(), quarantine_id=row.id if row else None, **fields))
 
 
 def _apply_decision(
@@ -115,13 +112,13 @@ def _apply_decision(
     row.incident_id = attempt.id if attempt and attempt.notable else None
     is_automatic = decision.action == "drain" or decision.guard == "observe"
     row.decided_at = now if is_automatic else None
-    transition(row, decision.action, now, decision.note)
+    transition(session, row, decision.action, now, decision.note)
     why = "; ".join(filter(None, [f"{row.rule}: {row.reason}", decision.note]))
     audit(context, session, POLICY, decision.action, row, why)
     if decision.action == "drain":
-        _write_message(context, session, row)
+        messages.write(context, session, row)
     else:
-        alarms.host_proposed(context, session, row)
+        messages.propose(context, session, row)
 
 
 def _has_new_grounds(decision: Decision, row: QuarantineRow) -> bool:
@@ -144,12 +141,3 @@ def _add_evidence(row: QuarantineRow, decision: Decision) -> None:
 def _evidence_line(event: HostEvent) -> str:
     attempt = event.attempt
     return f"Job {attempt.job_id} of {attempt.user}: {event.text}" if attempt.job_id else event.text
-
-
-def _write_message(context: Context, session: Session, row: QuarantineRow) -> None:
-    message = quarantine_message(view(row), context.host_url(row.cluster, row.host))
-    outbox.put(session, context.clock.now(), _message_key(row), message)
-
-
-def _message_key(row: QuarantineRow) -> str:
-    return f"quarantine {row.id}"

@@ -10,9 +10,9 @@ from triage.policy import guards
 from triage.service.clock import DAY_S
 from triage.service.context import Context
 from triage.service.notify import alarms
-from triage.service.quarantine import apply_policy, entries, kernel_faults, policy_inputs
-from triage.service.quarantine.states import transition
-from triage.service.store.tables import ClusterRow, QuarantineRow
+from triage.service.quarantine import apply_policy, entries, kernel_faults, messages, policy_inputs
+from triage.service.quarantine.states import awaited_action, transition
+from triage.service.store.tables import ActionRow, ClusterRow, QuarantineRow
 
 _RETRY_S = 5
 
@@ -24,8 +24,10 @@ def pending_actions(context: Context, session: Session, cluster: str) -> list[Ac
     """
     for row in entries.open_rows(session, cluster, ["draining"]):
         _call_off_if_held(context, session, row)
+    now = context.clock.now()
     waiting = entries.open_rows(session, cluster, ["draining", "releasing"])
-    return [_action_for(row) for row in waiting if row.not_before <= context.clock.now()]
+    due = [row for row in waiting if row.not_before <= now]
+    return [_for_controller(awaited_action(session, row, now), row) for row in due]
 
 
 def apply_outcome(context: Context, session: Session, cluster: str, outcome: Outcome) -> None:
@@ -40,10 +42,10 @@ def apply_outcome(context: Context, session: Session, cluster: str, outcome: Out
         row.note = f"will retry: {outcome.detail}"
         row.not_before = now + _RETRY_S
     elif is_drain:
-        _finish_drain(row, outcome, now)
+        _finish_drain(session, row, outcome, now)
     else:
-        _finish_release(row, outcome, now)
-    entries.update_message(context, session, row)
+        _finish_release(session, row, outcome, now)
+    messages.update(context, session, row)
 
 
 def follow_scheduler(
@@ -75,7 +77,7 @@ def follow_scheduler(
         elif row.state == "held_by_other" and node.in_service:
             _take_over(context, session, row)
         elif row.state == "proposed" and node.drained_by_us:
-            transition(row, "drain_done", now)
+            transition(session, row, "drain_done", now)
             row.guard = None
             row.decided_at = now
         elif row.state == "drained" and node.redrained not in ("", row.note):
@@ -84,36 +86,38 @@ def follow_scheduler(
             alarms.host_redrained(context, session, row)
 
 
-def _action_for(row: QuarantineRow) -> Action:
+def _for_controller(action: ActionRow, row: QuarantineRow) -> Action:
     reason = f"{REASON_PREFIX} {row.reason}"
     if row.incident_id:
         reason += f" (incident {row.incident_id})"
     return Action(
         quarantine_id=row.id,
-        kind="drain" if row.state == "draining" else "release",
-        host=row.host,
+        kind="drain" if action.kind == "drain" else "release",
+        host=action.target,
         reason=reason,
     )
 
 
-def _finish_drain(row: QuarantineRow, outcome: Outcome, now: float) -> None:
+def _finish_drain(session: Session, row: QuarantineRow, outcome: Outcome, now: float) -> None:
     if outcome.result == "unknown_host":
-        transition(row, "call_off", now, "the scheduler does not know this host")
+        transition(session, row, "call_off", now, "the scheduler does not know this host")
         row.decided_at = None
     elif outcome.result == "held_by_other":
-        transition(row, "other_drain_found", now, f"already out of service for: {outcome.detail}")
+        transition(
+            session, row, "other_drain_found", now, f"already out of service for: {outcome.detail}"
+        )
     else:
-        transition(row, "drain_done", now)
+        transition(session, row, "drain_done", now)
 
 
-def _finish_release(row: QuarantineRow, outcome: Outcome, now: float) -> None:
+def _finish_release(session: Session, row: QuarantineRow, outcome: Outcome, now: float) -> None:
     if outcome.result == "held_by_other":
         note = f"released, but still out of service for: {outcome.detail}"
     elif row.not_before:  # An earlier try failed, and the note still says so.
         note = ""
     else:
         note = row.note
-    transition(row, "release_done", now, note)
+    transition(session, row, "release_done", now, note)
 
 
 def _take_over(context: Context, session: Session, row: QuarantineRow) -> None:
@@ -125,7 +129,7 @@ def _take_over(context: Context, session: Session, row: QuarantineRow) -> None:
         hold = guards.Hold("stale", f"{sign}, and may have been repaired")
         _call_off(context, session, row, hold)
         return
-    transition(row, "drain", context.clock.now())
+    transition(session, row, "drain", context.clock.now())
     why = "someone else's drain was lifted, so ours applies"
     entries.audit(context, session, entries.POLICY, "drain", row, why)
     alarms.host_taken_over(context, session, row)
@@ -150,10 +154,10 @@ def _call_off_if_held(context: Context, session: Session, row: QuarantineRow) ->
 
 
 def _call_off(context: Context, session: Session, row: QuarantineRow, hold: guards.Hold) -> None:
-    transition(row, "call_off", context.clock.now(), hold.why)
+    transition(session, row, "call_off", context.clock.now(), hold.why)
     row.guard = hold.guard
     if hold.guard != "observe":  # Observe mode keeps score of what would have been drained.
         row.decided_at = None
     entries.audit(context, session, entries.POLICY, "propose", row, hold.why)
-    entries.update_message(context, session, row)
-    alarms.host_proposed(context, session, row)
+    messages.update(context, session, row)
+    messages.propose(context, session, row)

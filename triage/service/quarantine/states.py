@@ -1,13 +1,17 @@
 """The states of a quarantine entry, and the table of transitions between them.
 
 This module is the only writer of `QuarantineRow.state`. Other code says what happened, and the
-table says which state follows. docs/quarantine.md draws the same table as a diagram.
+table says which state follows. The drain or the release that a state calls for is added to the
+table of actions in the same step. docs/quarantine.md draws the transitions as a diagram.
 """
 
 from typing import Literal
 
-from triage.model.admin_api import QuarantineState
-from triage.service.store.tables import QuarantineRow
+from sqlalchemy.orm import Session
+
+from triage.model.admin_api import ActionKind, QuarantineState
+from triage.service import actions
+from triage.service.store.tables import ActionRow, QuarantineRow
 
 Trigger = Literal[
     "propose",  # The policy has new grounds, but still does not drain.
@@ -49,6 +53,8 @@ TRANSITIONS: dict[tuple[QuarantineState, Trigger], QuarantineState] = {
 # The states in which we keep a host out of service, or are about to.
 HOLDING: tuple[QuarantineState, ...] = ("draining", "drained", "held_by_other")
 OPEN: tuple[QuarantineState, ...] = ("proposed", *HOLDING, "releasing")
+# The states that wait for the controller, and what each waits for.
+AWAITED: dict[QuarantineState, ActionKind] = {"draining": "drain", "releasing": "release"}
 
 
 class IllegalTransition(Exception):
@@ -68,7 +74,9 @@ def new_row(cluster: str, host: str, at: float) -> QuarantineRow:
     )
 
 
-def transition(row: QuarantineRow, trigger: Trigger, now: float, note: str = "") -> None:
+def transition(
+    session: Session, row: QuarantineRow, trigger: Trigger, now: float, note: str = ""
+) -> None:
     """Move the entry to the state that the table gives. `note` replaces the last state's note."""
     if (row.state, trigger) not in TRANSITIONS:
         raise IllegalTransition(f"an entry that is {row.state} cannot take the trigger {trigger}")
@@ -76,3 +84,25 @@ def transition(row: QuarantineRow, trigger: Trigger, now: float, note: str = "")
     row.note = note
     row.changed_at = now
     row.not_before = 0
+    for action in actions.find_open(session, ("drain", "release"), quarantine_id=row.id):
+        was_done = trigger == f"{action.kind}_done"
+        actions.close(action, "done" if was_done else "left_alone", now, note)
+    if row.state in AWAITED:
+        awaited_action(session, row, now)
+    if row.state not in HOLDING:
+        for action in actions.find_open(session, ("burn_in",), quarantine_id=row.id):
+            actions.close(action, "left_alone", now, "the host was no longer quarantined")
+
+
+def awaited_action(session: Session, row: QuarantineRow, now: float) -> ActionRow:
+    """Return the entry's open drain or release, and add it if it has none.
+
+    An entry that an earlier release stored has none.
+    """
+    kind = AWAITED[row.state]
+    so_far = actions.find(session, quarantine_id=row.id, kind=kind)
+    if so_far and so_far[-1].state in actions.OPEN:
+        return so_far[-1]
+    key = f"{kind} {len(so_far) + 1} of entry {row.id}"
+    on_host = {"cluster": row.cluster, "target": row.host, "quarantine_id": row.id}
+    return actions.add(session, now, key, kind=kind, **on_host)

@@ -16,16 +16,27 @@ from sqlalchemy import (
     String,
     UniqueConstraint,
 )
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
-from triage.model.admin_api import AuditAction, QuarantineState, Review, StallState
+from triage.model.actions.burn_in import BurnInOutcome
+from triage.model.admin_api import (
+    ActionKind,
+    ActionState,
+    AuditAction,
+    QuarantineState,
+    Review,
+    StallState,
+)
 from triage.model.policy import Guard, HostEventKind, Rule
 from triage.model.verdict import Cause
 
 
 class Base(DeclarativeBase):
     type_annotation_map: ClassVar = {float: Double} | dict.fromkeys(
-        (QuarantineState, Rule, Guard, HostEventKind, Review, AuditAction, StallState, Cause),
+        (
+            *(QuarantineState, Rule, Guard, HostEventKind, Review, AuditAction),
+            *(StallState, Cause, ActionKind, ActionState, BurnInOutcome),
+        ),
         String,
     )
 
@@ -48,6 +59,7 @@ class AttemptRow(Base):
     family: Mapped[str] = mapped_column(default="")
     alias: Mapped[str] = mapped_column(default="", server_default="")
     notify: Mapped[str] = mapped_column(default="")
+    allows: Mapped[str] = mapped_column(default="", server_default="")
     # None until the controller has announced the attempt.
     nodes: Mapped[list[str] | None] = mapped_column(JSON(none_as_null=True))
     pods: Mapped[dict[str, str]] = mapped_column(JSON, default=dict, deferred=True)
@@ -113,6 +125,7 @@ class RunningRow(Base):
     job_name: Mapped[str] = mapped_column(default="")
     alias: Mapped[str] = mapped_column(default="")
     notify: Mapped[str] = mapped_column(default="")
+    allows: Mapped[str] = mapped_column(default="", server_default="")
     started_at: Mapped[float]
 
     taken_at: Mapped[float]  # When its last snapshot was taken, by the nodes' clocks.
@@ -178,6 +191,11 @@ class StallRow(Base):
     moved_on_at: Mapped[float | None]  # Since when its culprits have been seen at other lines.
     messages_left: Mapped[int]  # What the owner's caps allowed when it was raised.
     incident_id: Mapped[int | None]  # The attempt that ended in it.
+
+    # If its job may be acted on. live/confirming.py explains the two times.
+    worked_at: Mapped[float | None]
+    confirmed_at: Mapped[float | None]
+    answer: Mapped[str | None]  # Which of its message's buttons the owner has pressed.
 
     # Its verdict.
     rank_count: Mapped[int]  # How many ranks the judge had snapshots of.
@@ -281,10 +299,7 @@ class HostEventRow(Base):
 
 
 class QuarantineRow(Base):
-    """One entry of the quarantine list. Only quarantine/states.py may write its `state`.
-
-    The rows that are `draining` or `releasing` are the controller's pending actions.
-    """
+    """One entry of the quarantine list. Only quarantine/states.py may write its `state`."""
 
     __tablename__ = "quarantines"
     __table_args__ = (Index("quarantines_by_host", "cluster", "host"),)
@@ -306,12 +321,65 @@ class QuarantineRow(Base):
     # automatic, and counts against the cap and the hourly rate.
     decided_at: Mapped[float | None]
     not_before: Mapped[float] = mapped_column(default=0)  # When to retry an action that failed.
-    # When a person released the host. Evidence from before that no longer counts.
+    # When a person or a burn-in released the host. Evidence from before that no longer counts.
     released_at: Mapped[float | None]
+    released_by_burn_in: Mapped[bool | None]
+    alarm_id: Mapped[int | None]  # The last alarm that proposed it, which has its buttons.
+    burn_in_id: Mapped[int | None]  # The action of its latest burn-in.
+    last_burn_in: Mapped["ActionRow | None"] = relationship(
+        primaryjoin="foreign(QuarantineRow.burn_in_id) == ActionRow.id"
+    )
 
     @property
     def automatic(self) -> bool:
         return self.decided_at is not None
+
+
+class ActionRow(Base):
+    """Something that a controller is to do, or has done. Only actions.py may write its `state`."""
+
+    __tablename__ = "actions"
+    # A scheduler may still hold what an earlier action left, so an id must never be used twice.
+    __table_args__ = (
+        Index("actions_by_target", "cluster", "target"),
+        {"sqlite_autoincrement": True},
+    )
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(unique=True)  # Its decision, such as "stall 3".
+    cluster: Mapped[str]
+    kind: Mapped[ActionKind]
+    target: Mapped[str]  # A host, or a job's id.
+    state: Mapped[ActionState] = mapped_column(index=True)
+    who: Mapped[str] = mapped_column(default="")  # For a drain or a release, the audit log says.
+    detail: Mapped[str] = mapped_column(default="")  # What came of it, or what holds it up.
+    created_at: Mapped[float] = mapped_column(index=True)
+    begun_at: Mapped[float | None]
+    changed_at: Mapped[float]
+    is_overdue: Mapped[bool] = mapped_column(default=False)  # The admins have been told so.
+
+    # If it is on a host.
+    quarantine_id: Mapped[int | None] = mapped_column(index=True)
+    outcome: Mapped[BurnInOutcome | None]
+    report: Mapped[str | None] = mapped_column(deferred=True)  # A BurnInReport, as JSON.
+
+    # If it is on a job: which attempt.
+    restart: Mapped[int] = mapped_column(default=0)
+    attempt_key: Mapped[str] = mapped_column(default="")
+    user: Mapped[str] = mapped_column(default="")
+    job_name: Mapped[str] = mapped_column(default="")
+    alias: Mapped[str] = mapped_column(default="")
+    notify: Mapped[str] = mapped_column(default="")
+    stall_id: Mapped[int | None] = mapped_column(index=True)  # None if the attempt had died.
+    incident_id: Mapped[int | None] = mapped_column(index=True)  # Set once its end is analysed.
+
+    # And why.
+    by_click: Mapped[bool] = mapped_column(default=False)
+    reason: Mapped[str] = mapped_column(default="")
+    signature: Mapped[str] = mapped_column(default="")  # The failure's Signature, as JSON.
+    watcher_count: Mapped[int] = mapped_column(default=0)
+    suspect_hosts: Mapped[list[str]] = mapped_column(JSON, default=list)
+    hosts: Mapped[list[str]] = mapped_column(JSON, default=list)  # Where the attempt ran.
 
 
 class AuditRow(Base):
@@ -327,6 +395,7 @@ class AuditRow(Base):
     cluster: Mapped[str]  # This and the host are empty for a pause or an unpause.
     host: Mapped[str]
     note: Mapped[str]
+    quarantine_id: Mapped[int | None]
 
 
 class AlarmRow(Base):

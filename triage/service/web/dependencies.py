@@ -24,6 +24,7 @@ ServiceContext = Annotated[Context, Depends(_context)]
 TokenHolder = Annotated[Caller, Depends(_caller)]
 IncidentId = Annotated[int, Path(ge=0, lt=1 << 31)]
 StallId = IncidentId
+ActionId = IncidentId
 
 
 def requires(role: str) -> Any:

@@ -5,22 +5,28 @@ from sqlalchemy.orm import Session
 
 from triage.model.admin_api import (
     AuditEntry,
+    BurnIn,
     HostEventView,
     HostHistory,
     Incident,
     IncidentSummary,
+    JobActionView,
     PolicyStatus,
     PublishedVerdict,
     StallReport,
 )
 from triage.model.policy import HostEvent
 from triage.model.verdict import Details, Verdict
+from triage.service import actions
 from triage.service.clock import DAY_S
 from triage.service.context import Context
+from triage.service.healing import views as job_actions
 from triage.service.live import views
 from triage.service.notify import outbox
-from triage.service.quarantine import entries, policy_inputs
+from triage.service.quarantine import policy_inputs
+from triage.service.quarantine.views import burn_in_view, entry_view
 from triage.service.store.tables import (
+    ActionRow,
     AlarmRow,
     AttemptRow,
     AuditRow,
@@ -76,6 +82,7 @@ def incident(context: Context, session: Session, incident_id: int) -> Incident |
         report_url=context.report_url(row.id),
         nodes_with_dumps=sorted(r.node for r in reports if context.bundle_path(r.id).exists()),
         message_status=outbox.status_of(session, outbox.incident_key(row)),
+        actions=_actions_on(session, row),
     )
 
 
@@ -131,14 +138,17 @@ def host_histories(
                 continue
             counted = {*strikes.counted(host, "strike"), *strikes.counted(host, "stall")}
             events = policy_inputs.events(session, name, HostEventRow.host == host)[-_PER_HOST:]
+            log = audit_log(session, _PER_HOST, cluster=name, host=host)
             history = HostHistory(
                 cluster=name,
                 host=host,
                 jobs=strikes.jobs.get(host, 0),
-                quarantines=[entries.view(row) for row in newest],
+                quarantines=[entry_view(row) for row in newest],
                 signs=[_event_view(event, event in counted) for event in reversed(events)],
                 incidents=incidents(session, _PER_HOST, host=host, cluster=name),
-                log=audit_log(session, _PER_HOST, cluster=name, host=host),
+                # Clients of release 0.1 know no such line, and `burn_ins` says as much.
+                log=[line for line in log if line.what != "test"],
+                burn_ins=_burn_ins(session, name, host),
             )
             histories.append(history)
     return histories
@@ -180,6 +190,19 @@ def failing_messages(context: Context, session: Session) -> dict[str, list[Messa
     for row in session.scalars(rows.order_by(MessageRow.created_at.desc()).limit(1000)):
         by_status.setdefault(row.status, []).append(row)
     return by_status
+
+
+def _actions_on(session: Session, incident: AttemptRow) -> list[JobActionView]:
+    """Return what was done to the attempt while it hung and afterwards, oldest first."""
+    is_on_it = ActionRow.incident_id == incident.id
+    if incident.stall_id is not None:
+        is_on_it |= ActionRow.stall_id == incident.stall_id
+    return [job_actions.view(row) for row in actions.find(session, is_on_it)]
+
+
+def _burn_ins(session: Session, cluster: str, host: str) -> list[BurnIn]:
+    rows = actions.find(session, cluster=cluster, target=host, kind="burn_in")
+    return [burn_in_view(row) for row in reversed(rows[-_PER_HOST:])]
 
 
 def _event_view(event: HostEvent, counts: bool) -> HostEventView:

@@ -3,6 +3,7 @@
 A watcher takes some 50 MB, so a job gets one only when it shows that it has ranks.
 """
 
+import contextlib
 import logging
 import math
 import os
@@ -105,6 +106,9 @@ class _Watch:
     def _report(self, snapshot: Snapshot) -> None:
         """This runs in the process's own thread, so a slow scheduler holds up no other job."""
         job = self._orders.job
+        if job.quiet_mark and snapshot.is_quiet:
+            with contextlib.suppress(OSError):  # The job has just ended, or the disk is full.
+                job.quiet_mark.touch()
         has_rank_0 = any(seen.rank == 0 for seen in snapshot.ranks)
         id_is_unsure = job.unsure_id_mark and os.path.lexists(job.unsure_id_mark)
         if time.monotonic() >= self._describe_at and (has_rank_0 or id_is_unsure):

@@ -11,6 +11,7 @@ from triage.model.admin_api import (
     HostHistory,
     Incident,
     IncidentSummary,
+    JobActionView,
     PauseRequest,
     PolicyStatus,
     Quarantine,
@@ -20,12 +21,14 @@ from triage.model.admin_api import (
 )
 from triage.model.node_health import NodeCoverage
 from triage.model.policy import Policy
-from triage.reports.slack import alarm_message
+from triage.reports.slack.admins import alarm_message
 from triage.service import coverage
+from triage.service.healing import views as job_actions
 from triage.service.live import views
 from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
 from triage.service.quarantine import admin_commands, entries, replay
+from triage.service.quarantine.views import entry_view
 from triage.service.store.tables import QuarantineRow, ReportRow
 from triage.service.web import queries
 from triage.service.web.dependencies import IncidentId, ServiceContext, StallId, TokenHolder
@@ -85,6 +88,15 @@ def show_stall(stall_id: StallId, context: ServiceContext) -> StallReport:
     return stall
 
 
+@router.get("/job-log")
+def list_job_actions(
+    context: ServiceContext, limit: Annotated[int, Query(ge=1, le=10_000)] = 50
+) -> list[JobActionView]:
+    """List the newest requeues, holds and cancels, with those that were not carried out."""
+    with context.database.transaction() as session:
+        return job_actions.newest(session, limit)
+
+
 @router.get("/quarantines")
 def list_quarantines(context: ServiceContext, released: bool = False) -> list[Quarantine]:
     """List the open entries of the quarantine list, or with `released` all of them."""
@@ -93,7 +105,7 @@ def list_quarantines(context: ServiceContext, released: bool = False) -> list[Qu
             rows = list(session.scalars(select(QuarantineRow).order_by(QuarantineRow.id)))
         else:
             rows = entries.open_rows(session)
-        return [entries.view(row) for row in rows]
+        return [entry_view(row) for row in rows]
 
 
 @router.get("/hosts")
@@ -117,11 +129,11 @@ def show_coverage(context: ServiceContext) -> list[NodeCoverage]:
 def give_order(
     caller: TokenHolder, command: AdminCommand, context: ServiceContext
 ) -> list[Quarantine]:
-    """Add, confirm, dismiss or release hosts, and answer with their entries."""
+    """Add, confirm, dismiss, test or release hosts, and answer with their entries."""
     try:
         with context.database.transaction() as session:
             rows = admin_commands.carry_out(context, session, command, caller.name)
-            return [entries.view(row) for row in rows]
+            return [entry_view(row) for row in rows]
     except TriageError as error:
         raise HTTPException(409, str(error)) from error
 
@@ -135,7 +147,7 @@ def show_standing(context: ServiceContext) -> PolicyStatus:
 
 @router.post("/pause")
 def pause(caller: TokenHolder, request: PauseRequest, context: ServiceContext) -> PolicyStatus:
-    """Pause or unpause automatic quarantine."""
+    """Pause or unpause automatic quarantine, and all actions on jobs."""
     with context.database.transaction() as session:
         admin_commands.set_paused(context, session, request.paused, caller.name, request.note)
         return queries.policy_status(context, session)

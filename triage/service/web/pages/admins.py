@@ -14,9 +14,11 @@ from triage.model.node_health import STATUSES
 from triage.model.verdict import Cause
 from triage.service import coverage
 from triage.service.context import Context
+from triage.service.healing import views as job_actions
 from triage.service.live import views
 from triage.service.notify import outbox
 from triage.service.quarantine import admin_commands, entries
+from triage.service.quarantine.views import entry_view
 from triage.service.web import queries
 from triage.service.web.dependencies import IncidentId, ServiceContext, StallId
 from triage.service.web.pages.forms import FormField, go_back
@@ -117,6 +119,7 @@ def log(visitor: SignedIn, context: ServiceContext) -> HTMLResponse:
             "log.html",
             visitor=visitor,
             audit_log=queries.audit_log(session, 10 * _PAGE_LENGTH),
+            job_actions=job_actions.newest(session, 10 * _PAGE_LENGTH),
         )
 
 
@@ -151,7 +154,7 @@ def _require_unchanged(session: Session, command: AdminCommand, seen: str) -> No
     """Refuse a command from a page that was left open, so that it dismisses no newer fault."""
     host = command.hosts[0]
     row = entries.open_row(session, command.cluster or "", host)
-    if row is None or seen != entries.view(row).grounds_hash:
+    if row is None or seen != entry_view(row).grounds_hash:
         raise TriageError(f"the entry for {host} has changed; nothing was done")
 
 
@@ -177,7 +180,7 @@ def _overview(
 ) -> HTMLResponse:
     blind_spots = [node.name for node in coverage.of_all_nodes(context) if node.is_blind_spot]
     with context.database.transaction() as session:
-        listed = [entries.view(row) for row in entries.open_rows(session)]
+        listed = [entry_view(row) for row in entries.open_rows(session)]
         values = {
             "stalls": views.hanging_now(context, session),
             "quarantined": [entry for entry in listed if entry.state != "proposed"],
@@ -187,5 +190,6 @@ def _overview(
             "alarms": queries.recent_alarms(context, session),
             "failures": queries.failing_messages(context, session),
             "audit_log": queries.audit_log(session, 10),
+            "job_actions": job_actions.newest(session, 10),
         }
     return render(context, "overview.html", status, visitor=visitor, problem=problem, **values)

@@ -7,7 +7,7 @@ from jinja2 import pass_context
 from jinja2.runtime import Context as TemplateContext
 
 from triage.reports.html import CONTENT_POLICY, environment
-from triage.reports.labels import age
+from triage.reports.labels import BURN_IN_STATES, age, burn_in_line
 from triage.service.context import Context
 from triage.util.text import printable
 
@@ -39,4 +39,5 @@ def _utc(at: datetime | float) -> str:
 
 
 _ENVIRONMENT = environment("triage.service.web.pages")
-_ENVIRONMENT.filters.update(age=_age, utc=_utc, printable=printable)
+_ENVIRONMENT.filters.update(age=_age, utc=_utc, printable=printable, burn_in_line=burn_in_line)
+_ENVIRONMENT.globals.update(BURN_IN_STATES=BURN_IN_STATES)

@@ -1,0 +1,89 @@
+"""The tests of a burn-in, and how their outcomes add up to the host's."""
+
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from triage.model.actions.burn_in import (
+    MAX_OUTPUT_CHARACTERS,
+    BurnInOutcome,
+    BurnInReport,
+    BurnInSettings,
+    BurnInTest,
+)
+from triage.node.burn_in import all_reduce, dcgmi
+from triage.node.burn_in.tools import Finished, NotRun, Tools
+from triage.node.checks import gpu
+from triage.node.checks.probe import HostProbe
+from triage.node.checks.run import run_checks
+from triage.util.text import printable
+
+SKIPPED = 77  # A site's command exits with this if it could not test, as in automake.
+_DOCTOR = "doctor"
+_NO_LOAD = (
+    "only doctor ran, which puts no load on a GPU; "
+    "install dcgmi or all_reduce_perf, or set burn_in.commands"
+)
+
+_Reader = Callable[[Finished], tuple[BurnInOutcome, str]]
+
+
+def burn_in(settings: BurnInSettings, host: HostProbe, tools: Tools) -> BurnInReport:
+    tests = [_doctor(host)]
+    tests += [_run(tools, *test) for test in _load_tests(settings, host)]
+    for outcome in ("failed", "could_not_test"):
+        if worst := next((test for test in tests if test.outcome == outcome), None):
+            summary = f"{worst.name}: {worst.summary}"
+            return BurnInReport(outcome=worst.outcome, summary=summary, tests=tests)
+    if len(tests) == 1:
+        return BurnInReport(outcome="could_not_test", summary=_NO_LOAD, tests=tests)
+    names = printable(", ".join(test.name for test in tests), 500)
+    return BurnInReport(outcome="passed", summary=names, tests=tests)
+
+
+def _doctor(host: HostProbe) -> BurnInTest:
+    """`doctor` only warns of a missing GPU, which a job may hide. Here all of them must be seen."""
+    checks = run_checks(host)
+    lines = [f"{check.name}: {check.status}: {check.detail}" for check in checks]
+    failed = [check for check in checks if check.status == "fail"]
+    doubts = [check for check in checks if check.status == "warn" and check.name.startswith("gpu-")]
+    outcome: BurnInOutcome = "passed"
+    summary = "no check failed"
+    if bad := failed or doubts:
+        outcome = "failed" if failed or bad[0].points_at == "hardware" else "could_not_test"
+        summary = f"{bad[0].name}: {bad[0].detail}"
+    output = "\n".join(lines)[-MAX_OUTPUT_CHARACTERS:]
+    return BurnInTest(name=_DOCTOR, outcome=outcome, summary=summary, output=output)
+
+
+def _load_tests(
+    settings: BurnInSettings, host: HostProbe
+) -> Iterator[tuple[str, Sequence[str], _Reader]]:
+    """Yield the name, the command and the reader of each test that this host has."""
+    if shutil.which("dcgmi"):
+        read_diag = partial(dcgmi.read, may_skip=settings.dcgmi_may_skip)
+        yield "dcgmi diag", dcgmi.command(settings.dcgmi_level), read_diag
+    # Among the one GPU of a host there is no bus to measure.
+    if shutil.which("all_reduce_perf") and (gpu_count := gpu.usable_count(host)) > 1:
+        read_perf = partial(all_reduce.read, min_bandwidth=settings.min_bus_bandwidth)
+        yield "all_reduce_perf", all_reduce.command(gpu_count), read_perf
+    for name, command in settings.commands.items():
+        yield name, command, _read_exit_code
+
+
+def _read_exit_code(finished: Finished) -> tuple[BurnInOutcome, str]:
+    if finished.exit_code == 0:
+        return "passed", "it exited with 0"
+    outcome: BurnInOutcome = "could_not_test" if finished.exit_code == SKIPPED else "failed"
+    return outcome, f"it exited with {finished.exit_code}: {finished.last_line}"
+
+
+def _run(tools: Tools, name: str, command: Sequence[str], read: _Reader) -> BurnInTest:
+    try:
+        finished = tools.run(command)
+    except NotRun as why:
+        summary = printable(str(why), 400)
+        return BurnInTest(name=name, outcome="could_not_test", summary=summary, output=why.output)
+    outcome, summary = read(finished)
+    summary = printable(summary, 400)
+    return BurnInTest(name=name, outcome=outcome, summary=summary, output=finished.output)

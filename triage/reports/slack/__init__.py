@@ -1,0 +1,1 @@
+"""Word the Slack messages for job owners and admins. service/notify sends them."""
