@@ -2,8 +2,16 @@
 
 import re
 
+from triage.model.actions.consent import Consent
+
 
 def whom_to_notify(comment: str) -> str:
     """Return the value of `nccl-triage-notify=`, or an empty text."""
     notify = re.search(r"(?<![\w-])nccl-triage-notify=([\w.+@-]{1,200})", comment)
     return notify[1] if notify else ""
+
+
+def consent_in(comment: str) -> str:
+    """Return what `nccl-triage-allow=` allows, as Consent words it."""
+    allow = re.search(r"(?<![\w-])nccl-triage-allow=[\"']?([\w-]+(?:(?:, ?|\+)[\w-]+)*)", comment)
+    return str(Consent.parse(allow[1])) if allow else ""

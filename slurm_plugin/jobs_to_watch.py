@@ -7,11 +7,11 @@ import re
 from pathlib import Path
 
 from slurm_plugin import node_hook
-from slurm_plugin.job_comment import whom_to_notify
+from slurm_plugin.job_comment import consent_in, whom_to_notify
 from slurm_plugin.scontrol import squeue
 from triage.model.snapshot import RunningAttempt
 from triage.node.host import kmsg
-from triage.node.job_folder import PULSE_FOLDER, JobRecord
+from triage.node.job_folder import PULSE_FOLDER, QUIET_MARK, JobRecord
 from triage.node.job_processes import JobProcesses
 from triage.node.job_user import user_of
 from triage.node.local_jobs import JobToWatch
@@ -52,6 +52,7 @@ def described(job: JobToWatch) -> RunningAttempt:
         "name": printable(name, 200),
         "alias": shown_as if "_" in shown_as else "",
         "notify": whom_to_notify(comment) or job.attempt.notify,
+        "allows": consent_in(comment),
     }
     return job.attempt.model_copy(update=found)
 
@@ -76,9 +77,11 @@ def _job_in(folder: Path) -> JobToWatch | None:
             user=job.user,
             started_at=record.started_at,
             notify=whom_to_notify(notes["comment"]),
+            allows=consent_in(notes["comment"]),
         ),
         # Each component of a heterogeneous job has its own id, and is reported under the first's.
         unsure_id_mark=pulse_folder / _HETEROGENEOUS,
+        quiet_mark=folder / QUIET_MARK,
         node=job.node,
         user=user_of(job),
         # From Slurm 26.05 a cgroup is named by the SLUID. Without cgroups, a step's processes are

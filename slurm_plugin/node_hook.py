@@ -20,6 +20,8 @@ from triage.node import capture, job_folder
 # The Prolog leaves these in the job's folder. The notes are for the agent, and are written last.
 LOG_SCRIPT = "outputs.sh"
 NOTES = "slurm.json"
+# `srun --no-allocate`, which runs a burn-in, makes up such an id. It gets a Prolog and no Epilog.
+_FIRST_ID_WITHOUT_ALLOCATION = 0xFFFF0000
 
 
 class _Paths(NamedTuple):
@@ -40,6 +42,8 @@ def main(
     paths = _Paths(Path(state_dir), Path(kernel_log), Path(host_root))
     os.umask(0o022)
     try:
+        if int(os.environ["SLURM_JOB_ID"]) >= _FIRST_ID_WITHOUT_ALLOCATION:
+            return
         if hook == "prolog":
             prolog(paths, with_capture == "yes", with_pulse == "yes")
         else:
@@ -89,7 +93,9 @@ def epilog(paths: _Paths) -> None:
     from slurm_plugin import job_result
 
     part_of = os.environ.get("SLURM_HET_JOB_ID", "")
-    record = job_folder.end(paths, _job(), job_result.has_failed(), part_of, job_result.started_at)
+    record = job_folder.end(
+        paths, _job(), job_result.has_failed(), part_of, job_result.started_at, _allows_requeue()
+    )
     _detach_flush()
     if record is not None and any(event.fatal for event in record.kernel):
         import site
@@ -99,6 +105,16 @@ def epilog(paths: _Paths) -> None:
         from triage.settings.schema import load
 
         hold_until_drained(load(), record)
+
+
+def _allows_requeue() -> bool:
+    comment = os.environ.get("SLURM_JOB_COMMENT")
+    if not comment:
+        return False  # Most jobs have none, and are spared the imports.
+    from slurm_plugin.job_comment import consent_in
+    from triage.model.actions.consent import Consent
+
+    return Consent.parse(consent_in(comment)).requeue
 
 
 def _job() -> job_folder.JobIdentity:

@@ -1,4 +1,4 @@
-"""List and change Slurm's nodes through pyslurm.
+"""Change Slurm's nodes and jobs through pyslurm.
 
 Importing a pyslurm that does not match Slurm can end the process, so each call runs in a process of
 its own.
@@ -9,18 +9,32 @@ import subprocess
 import sys
 from typing import Any
 
-from slurm_plugin.scontrol import TIME_LIMIT_S, node_state
+from slurm_plugin.scontrol import TIME_LIMIT_S, Scontrol, node_state
 from triage.model.scheduler import NodeState
 from triage.util.errors import TriageError
 from triage.util.text import printable
 
 
-class Pyslurm:
+class Pyslurm(Scontrol):
+    """What pyslurm lacks is left to scontrol, such as a requeue that spares a cancelled job."""
+
     def nodes(self) -> list[NodeState]:
-        return [node_state(*fields) for fields in _run()]
+        return [node_state(*fields) for fields in _run("nodes")]
 
     def set_state(self, host: str, state: str, reason: str = "") -> None:
-        _run(host, state, reason)
+        _run("set_state", host, state, reason)
+
+    def requeue_ended(self, job: str) -> None:
+        _run("requeue_ended", job)
+
+    def exclude(self, job: str, hosts: str) -> None:
+        _run("exclude", job, hosts)
+
+    def release_job(self, job: str) -> None:
+        _run("release_job", job)
+
+    def cancel_job(self, job: str) -> None:
+        _run("cancel_job", job)
 
 
 def _run(*arguments: str) -> list[Any]:

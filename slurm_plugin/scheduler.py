@@ -9,8 +9,10 @@ import logging
 import shutil
 from collections.abc import Iterator
 
+from slurm_plugin.actions.burn_in_runner import SlurmBurnInRunner
+from slurm_plugin.actions.job_verbs import SlurmJobVerbs
 from slurm_plugin.failover import Failover
-from slurm_plugin.job_comment import whom_to_notify
+from slurm_plugin.job_comment import consent_in, whom_to_notify
 from slurm_plugin.pyslurm_backend import Pyslurm
 from slurm_plugin.scontrol import Scontrol
 from triage.model.node_report import Attempt, AttemptEnded
@@ -32,6 +34,8 @@ class Slurm:
         self._notes = settings.controller.state_dir / "ended"
         self.backend = Pyslurm() if importlib.util.find_spec("pyslurm") else Scontrol()
         self._failover = Failover()
+        self.job_verbs = SlurmJobVerbs(lambda: self.backend)
+        self.burn_in_runner = SlurmBurnInRunner()
 
     def is_in_charge(self) -> bool:
         return self._failover.is_in_charge()
@@ -40,7 +44,7 @@ class Slurm:
         try:
             return self.backend.nodes()
         except TriageError as error:
-            if isinstance(self.backend, Scontrol):
+            if not isinstance(self.backend, Pyslurm):
                 raise
             nodes = Scontrol().nodes()  # If this works, Slurm is up and pyslurm is the problem.
             log.warning("%s; scontrol is used instead", error)
@@ -87,5 +91,6 @@ def parse_note(note: bytes) -> AttemptEnded:
         family=array_id,
         alias=array if task_id else "",
         notify=whom_to_notify(comment),
+        allows=consent_in(comment),
         nodes=hosts,
     )

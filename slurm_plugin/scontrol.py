@@ -1,4 +1,4 @@
-"""Run Slurm's own commands, and list and change its nodes through them."""
+"""Run Slurm's own commands, and change its nodes and jobs through them."""
 
 import os
 import re
@@ -20,6 +20,27 @@ class Scontrol:
         if reason:
             arguments.append(f"Reason={reason}")
         scontrol("update", *arguments)
+
+    def allow_requeue(self, job: str) -> None:
+        scontrol("update", f"JobId={job}", "Requeue=1")
+
+    def requeue_running(self, job: str) -> None:
+        """Requeue a job and hold it. `Incomplete` spares one that has just been cancelled."""
+        scontrol("requeuehold", "Incomplete", job)
+
+    def requeue_ended(self, job: str) -> None:
+        scontrol("requeuehold", job)
+
+    def exclude(self, job: str, hosts: str) -> None:
+        """Replace a pending job's excluded nodes."""
+        scontrol("update", f"JobId={job}", f"ExcNodeList={hosts}")
+
+    def release_job(self, job: str) -> None:
+        scontrol("release", job)
+
+    def cancel_job(self, job: str) -> None:
+        env = {name: value for name, value in os.environ.items() if not name.startswith("SCANCEL_")}
+        _run("scancel", job, env=env)
 
 
 def node_state(name: str, state: str, reason: str, partitions: list[str]) -> NodeState:
