@@ -55,6 +55,7 @@ class JobAttempt(BaseModel):
     survivors: dict[str, RunPlacement] = {}  # The runs that live on from an earlier attempt.
     succeeded: list[str] = []
     notify: str = ""
+    allows: str = ""
     owner: Json | None = None  # The object that gets the Event with the verdict.
 
     @property
@@ -81,6 +82,7 @@ class JobAttempt(BaseModel):
             **self.attempt().model_dump(exclude={"ended_at"}),
             name=self.job_id.partition("/")[2],
             notify=self.notify,
+            allows=self.allows,
         )
 
     def as_ended(self) -> AttemptEnded:
@@ -90,6 +92,7 @@ class JobAttempt(BaseModel):
             name=self.job_id.partition("/")[2],
             family=self.group,
             notify=self.notify,
+            allows=self.allows,
             nodes=list(dict.fromkeys(place.node for place in places)),
             pods={place.pod: place.node for place in places if place.runs_ranks},
             scheduler=SchedulerFacts(events=list(self._events())),

@@ -73,6 +73,15 @@ class Agent(Section, frozen=True):
     resources: Resources
 
 
+class BurnIn(Section, frozen=True):
+    enabled: bool
+    image: str
+    command: list[str]
+    runtimeClassName: ObjectName
+    securityContext: Json
+    resources: Resources
+
+
 class Webhook(Section, frozen=True):
     enabled: bool
 
@@ -104,6 +113,7 @@ class Values(Section, frozen=True):
     signingSecret: ObjectName
     slackSecret: ObjectName
     slackWebhook: bool
+    slackButtons: bool
     databaseSecret: ObjectName
     knownIssuesConfigMap: ObjectName
     certificate: Certificate
@@ -111,6 +121,7 @@ class Values(Section, frozen=True):
     volume: Volume
     operator: Operator
     agent: Agent
+    burnIn: BurnIn
     webhook: Webhook
     monitoring: Monitoring
     # A chart that depends on ours passes these two down.

@@ -47,6 +47,13 @@ class Api:
             raise ApiError(0, f"no answer to {method} {path}: {type(error).__name__}") from error
         return answer
 
+    def text(self, path: str, **query: object) -> str:
+        """GET what is not JSON, such as a pod's log."""
+        try:
+            return str(self._open("GET", path, None, query, _CALL_S).data.decode(errors="replace"))
+        except (HTTPError, OSError) as error:
+            raise ApiError(0, f"no answer to GET {path}: {type(error).__name__}") from error
+
     def try_call(self, method: str, path: str, body: Json | None = None) -> Json | None:
         """Like `call`, but return None if the object is gone, or for a POST if it exists."""
         try:

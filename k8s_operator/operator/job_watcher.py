@@ -4,31 +4,20 @@ attempts.py decides where an attempt begins and ends. This module stores the res
 tell about it, and hands ended attempts to the controller.
 """
 
-import logging
-import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 
 from k8s_operator import names
 from k8s_operator.job_attempt import PLURAL, JobAttempt, first_recipient, read_attempt
-from k8s_operator.kube.client import Api, ApiError, Json
+from k8s_operator.kube.client import Api
 from k8s_operator.kube.informer import Informer
-from k8s_operator.operator import attempts, lost_nodes
+from k8s_operator.operator import attempts, lost_nodes, owners
 from k8s_operator.pods import Pod, WatchedPods
-from k8s_operator.workloads import controller_of
 from triage.model.node_report import AttemptEnded
 
 KEPT_S = 3600  # An ended attempt is kept this long, for an agent that was down.
 _CLOCK_SLACK_S = 5
-_MAX_OWNER_DEPTH = 6
-# The kinds that may own a job's pod, directly or not. The chart lets us read these.
-_OWNER_KINDS = {
-    *("Job", "JobSet", "TrainJob", "PyTorchJob", "MPIJob", "LeaderWorkerSet"),
-    *("RayCluster", "RayJob", "StatefulSet", "Pod", "CronJob"),
-}
-
-log = logging.getLogger(__name__)
 
 
 class JobWatcher:
@@ -154,35 +143,18 @@ class JobWatcher:
                 del self.known[attempt.name]
 
     def _find_owner(self, attempt: JobAttempt, pod: Pod) -> None:
-        """Note on a new attempt whom to tell, and which object gets the Event.
+        """Note on a new attempt whom to tell, what it allows, and which object gets the Event.
 
         This cannot wait for the attempt's end, since a job may be deleted as soon as it fails.
         """
         recipients = [pod.notify]
         attempt.owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}
-        for owner, annotations in self._owners(pod):
-            recipients.append(annotations.get(names.OWNER, ""))
+        found = list(owners.owners_from(self._api, pod.namespace, pod.owner))
+        for owner, item in found:
+            recipients.append((item["metadata"].get("annotations") or {}).get(names.OWNER, ""))
             if owner["kind"] != "CronJob":
                 attempt.owner = {key: owner[key] for key in ("apiVersion", "kind", "name", "uid")}
         namespace = self._pods.namespaces().get(pod.namespace, {})
         recipients.append(namespace.get("annotations", {}).get(names.OWNER, ""))
         attempt.notify = first_recipient(recipients)
-
-    def _owners(self, pod: Pod) -> Iterator[tuple[Json, Json]]:
-        """Yield the reference and the annotations of each of the pod's owners, innermost first."""
-        owner = pod.owner
-        for _ in range(_MAX_OWNER_DEPTH):
-            if owner is None or owner["kind"] not in _OWNER_KINDS:
-                return
-            version, name = owner["apiVersion"], owner["name"]
-            if not re.fullmatch(r"(?:\w[\w.-]*/)?\w+ \w[\w.-]*", f"{version} {name}"):
-                return  # A pod's author can write any reference, and it would go into a path.
-            root = "/api/v1" if version == "v1" else f"/apis/{version}"
-            path = f"{root}/namespaces/{pod.namespace}/{owner['kind'].lower()}s/{name}"
-            try:
-                item = self._api.call("GET", path)
-            except ApiError as error:
-                log.info("the owner of %s is not known: %s", pod.job_id, error)
-                item = {"metadata": {}}
-            yield owner, item["metadata"].get("annotations") or {}
-            owner = controller_of(item)
+        attempt.allows = str(owners.consent_of([item for _, item in found], namespace))

@@ -16,6 +16,8 @@ from k8s_operator.kube.client import Api
 from k8s_operator.kube.informer import Informer
 from k8s_operator.kube.leader_election import RENEW_INTERVAL_S, Lease
 from k8s_operator.operator import lost_nodes, webhook
+from k8s_operator.operator.actions.burn_in_runner import KubernetesBurnInRunner
+from k8s_operator.operator.actions.job_verbs import KubernetesJobVerbs
 from k8s_operator.operator.job_watcher import JobWatcher
 from k8s_operator.operator.publisher import Publisher
 from k8s_operator.operator.scheduler import Kubernetes
@@ -28,6 +30,15 @@ from triage.util.periodic import start_periodic
 log = logging.getLogger(__name__)
 
 
+class _WithActions(Kubernetes):
+    """The Scheduler, with what it takes to act on jobs and to run burn-ins."""
+
+    def __init__(self, api: Api, settings: Settings, jobs: JobWatcher, pods: WatchedPods) -> None:
+        super().__init__(api, settings.kubernetes.taint, jobs.ended_attempts, pods.values)
+        self.job_verbs = KubernetesJobVerbs(api, pods, jobs.known)
+        self.burn_in_runner = KubernetesBurnInRunner(api, settings, pods.values)
+
+
 class _Leader:
     """The parts that only the leader has. They are made anew for each term, from what is stored."""
 
@@ -36,9 +47,12 @@ class _Leader:
     ) -> None:
         self.term = term
         self.jobs = jobs
-        scheduler = Kubernetes(api, settings.kubernetes.taint, jobs.ended_attempts, pods.values)
-        node_poll_s = settings.controller.node_poll_s
-        self.controller = loop.Controller(Client(settings, "controller"), scheduler, node_poll_s)
+        self.controller = loop.Controller(
+            Client(settings, "controller"),
+            _WithActions(api, settings, jobs, pods),
+            settings.controller.node_poll_s,
+            acts_on_jobs=settings.healing.enabled,
+        )
         self.publisher = Publisher(api, Client(settings, "controller"), self.jobs.known)
 
 

@@ -4,12 +4,14 @@ image:
   pullSecrets: []
 
 # Any of docs/settings.md, as its tables: {policy: {mode: observe}, slack: {admin_channel: C012}}.
+# With {healing: {enabled: true}}, the operator also gets the right to patch Jobs and JobSets.
 settings: {}
 
 # The names of Secrets that you have made in this namespace.
 signingSecret: ""  # with the key `secret`, which signs tokens and links; without it, the chart makes one
 slackSecret: ""  # with the key `token`; it is mounted at /run/slack
 slackWebhook: false  # the Secret has the key `webhook` instead
+slackButtons: false  # the Secret has the key `app-token` too
 databaseSecret: ""  # with the key `url`: postgresql://...; without it, SQLite on the volume
 knownIssuesConfigMap: ""  # likewise a ConfigMap, with a key for each of your own known issues
 
@@ -54,6 +56,14 @@ agent:
   resources:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 2Gi}
+
+burnIn:  # for `quarantine test`
+  enabled: false  # the operator gets the right to create and delete pods in this namespace
+  image: ""  # one with nccl-triage, and with dcgmi or all_reduce_perf; without it, image.name
+  command: []  # in place of `nccl-triage burn-in --json`, with which it must end
+  runtimeClassName: ""
+  securityContext: {}  # in place of an unprivileged one
+  resources: {}  # the node's nvidia.com/gpu are added
 
 webhook:
   enabled: true

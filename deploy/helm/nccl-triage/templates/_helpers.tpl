@@ -115,5 +115,11 @@ securityContext:
 {{- $kind := ternary "webhook" "token" .Values.slackWebhook }}
 {{- $_ := set $ours "slack" (dict (printf "%s_file" $kind) (printf "/run/slack/%s" $kind)) }}
 {{- end }}
+{{- if and .Values.slackSecret .Values.slackButtons }}
+{{- $_ := set $ours.slack "app_token_file" "/run/slack/app-token" }}
+{{- end }}
+{{- if (.Values.burnIn | default dict).enabled }}
+{{- $_ := set $ours.kubernetes "burn_in" true }}
+{{- end }}
 {{- toToml (mergeOverwrite $ours (deepCopy (.Values.settings | default dict))) }}
 {{- end }}

@@ -1,4 +1,6 @@
-# Nobody here may change a pod, or read a Secret through the API. The service has no rights at all.
+# By default nobody here may change a pod or a job, or read a Secret through the API.
+# The service has no rights at all.
+{{- $healing := get (.Values.settings | default dict) "healing" | default dict }}
 {{- range list "operator" "agent" }}
 ---
 apiVersion: v1
@@ -39,6 +41,11 @@ rules:
   - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
   - {apiGroups: [ray.io], resources: [rayclusters, rayjobs], verbs: [get]}
+  {{- if include "nccl-triage.isOn" (get $healing "enabled") }}
+  # To suspend and resume the jobs that allow it.
+  - {apiGroups: [batch], resources: [jobs], verbs: [patch]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -49,6 +56,11 @@ rules:
   - apiGroups: [nccl-triage.internal]
     resources: [jobattempts]
     verbs: [list, watch, create, patch, delete]
+  {{- if (.Values.burnIn | default dict).enabled }}
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  - {apiGroups: [""], resources: [podtemplates], resourceNames: [nccl-triage-burn-in], verbs: [get]}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,0 +1,1 @@
+"""What the operator does beyond cordoning: it acts on jobs, and runs burn-ins."""
