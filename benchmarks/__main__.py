@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import agent, analyze, busy, cluster, quiet_fleet
+from benchmarks import agent, analyze, busy, cluster, healing, quiet_fleet
 from benchmarks.live import alarms, overhead
 
 PARTS = [
@@ -24,6 +24,8 @@ PARTS = [
     overhead.step_time,
     alarms.hangs,
     alarms.pauses,
+    healing.requeue_on_slurm,
+    healing.requeue_on_kubernetes,
 ]
 
 for package in ("triage", "slurm_plugin", "k8s_operator"):  # as pip does, except for a checkout

@@ -23,7 +23,8 @@ _HETEROGENEOUS = "heterogeneous"  # The TaskProlog leaves this file among such a
 class JobsToWatch:
     """The agent asks each second, so a folder is read again only if it has changed."""
 
-    def __init__(self, jobs_folder: Path) -> None:
+    def __init__(self, jobs_folder: Path, heals: bool = False) -> None:
+        self._heals = heals
         self._jobs_folder = jobs_folder
         self._known: dict[tuple[str, int], JobToWatch | None] = {}
 
@@ -33,7 +34,7 @@ class JobsToWatch:
             for folder in folders:
                 with contextlib.suppress(FileNotFoundError):  # The job has just ended.
                     key = folder.path, folder.stat().st_mtime_ns
-                    known[key] = self._known.get(key) or _job_in(Path(folder.path))
+                    known[key] = self._known.get(key) or _job_in(Path(folder.path), self._heals)
         self._known = known
         return [job for job in known.values() if job]
 
@@ -57,7 +58,7 @@ def described(job: JobToWatch) -> RunningAttempt:
     return job.attempt.model_copy(update=found)
 
 
-def _job_in(folder: Path) -> JobToWatch | None:
+def _job_in(folder: Path, heals: bool) -> JobToWatch | None:
     """Return None while the Prolog is still at work, and for a job from before a reboot."""
     try:
         record = JobRecord.load(folder)
@@ -81,7 +82,7 @@ def _job_in(folder: Path) -> JobToWatch | None:
         ),
         # Each component of a heterogeneous job has its own id, and is reported under the first's.
         unsure_id_mark=pulse_folder / _HETEROGENEOUS,
-        quiet_mark=folder / QUIET_MARK,
+        quiet_mark=folder / QUIET_MARK if heals else None,
         node=job.node,
         user=user_of(job),
         # From Slurm 26.05 a cgroup is named by the SLUID. Without cgroups, a step's processes are

@@ -19,7 +19,9 @@ class SlurmJobs:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings.node
         self._name = os.environ.get("SLURMD_NODENAME", "")  # An Epilog's `flush` has it.
-        self._to_watch = jobs_to_watch.JobsToWatch(settings.node.state_dir / "jobs")
+        self._to_watch = jobs_to_watch.JobsToWatch(
+            settings.node.state_dir / "jobs", settings.healing.enabled
+        )
 
     def node_name(self) -> str:
         """Return Slurm's name for this host, and not simply the name in the node's token.

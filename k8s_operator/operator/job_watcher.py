@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from k8s_operator import names
 from k8s_operator.job_attempt import PLURAL, JobAttempt, first_recipient, read_attempt
-from k8s_operator.kube.client import Api
+from k8s_operator.kube.client import Api, Json
 from k8s_operator.kube.informer import Informer
 from k8s_operator.operator import attempts, lost_nodes, owners
 from k8s_operator.pods import Pod, WatchedPods
@@ -157,4 +157,11 @@ class JobWatcher:
         namespace = self._pods.namespaces().get(pod.namespace, {})
         recipients.append(namespace.get("annotations", {}).get(names.OWNER, ""))
         attempt.notify = first_recipient(recipients)
-        attempt.allows = str(owners.consent_of([item for _, item in found], namespace))
+        attempt.allows = str(owners.consent_of(_workload_first(found), namespace))
+
+
+def _workload_first(found: list[tuple[Json, Json]]) -> list[Json]:
+    """Leave out the Jobs of a JobSet. Its own templates say all that they do."""
+    kinds = [owner["kind"] for owner, _ in found]
+    items = [item for _, item in found]
+    return items[1:] if kinds[:2] == ["Job", "JobSet"] else items

@@ -39,10 +39,11 @@ def owners_from(api: Api, namespace: str, owner: Json | None) -> Iterator[tuple[
 
 
 def consent_of(owners: Iterable[Json], namespace: Json) -> Consent:
-    """Read the innermost annotation, so that `none` on a job overrides its namespace's.
+    """Read the innermost annotation, so that a job's overrides its namespace's.
 
-    `namespace` is that object's metadata. A pod's own annotation counts only as its template has
-    it, since anyone in the namespace can make a pod that claims to be a job's.
+    `namespace` is that object's metadata. An object's own annotation comes before its template's,
+    since only that can be changed while it runs. A pod's counts only as its template has it, since
+    anyone in the namespace can make a pod that claims to be a job's.
     """
     every = [metadata for item in owners for metadata in metadata_within(item)] + [namespace]
     annotated = ((metadata.get("annotations") or {}).get(names.ALLOW) for metadata in every)
@@ -50,9 +51,9 @@ def consent_of(owners: Iterable[Json], namespace: Json) -> Consent:
 
 
 def metadata_within(item: Json) -> Iterator[Json]:
-    """Yield the metadata of a Job's or a JobSet's templates, and then the object's own."""
+    """Yield the metadata of a Job or a JobSet, and then that of its templates."""
+    yield item.get("metadata") or {}
     spec = item.get("spec") or {}
     for part in [spec, *(spec.get("replicatedJobs") or [])]:
         if template := part.get("template"):
             yield from metadata_within(template)
-    yield item.get("metadata") or {}

@@ -13,8 +13,9 @@ import sys
 import tempfile
 import threading
 import time
+from typing import IO
 
-from slurm_plugin.scontrol import scontrol
+from slurm_plugin.scontrol import scontrol, squeue
 from triage.model.actions.burn_in import LIFELINE_S, BurnInOrder, BurnInReport
 from triage.util.errors import TriageError
 
@@ -30,7 +31,6 @@ exec "$@" burn-in --json --lifeline
 """
 # srun takes options from many variables, so only these are kept.
 _KEPT_VARIABLES = ("PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "NCCL_TRIAGE_CONFIG")
-_BUSY = re.compile("ALLOC|MIXED|COMPLETING|REBOOT")
 _ENDS_WITHIN_S = 10
 _MAX_OUTPUT_BYTES = 4 << 20
 
@@ -40,8 +40,13 @@ class SlurmBurnInRunner:
         self._sruns: dict[int, _Srun] = {}  # By the order's id.
 
     def is_busy(self, host: str) -> bool:
+        """A node whose only job is suspended shows as idle, so the queue is asked too."""
+        if any(srun.host == host for srun in self._sruns.values()):
+            return False
         state = re.search(r"^ +State=(\S+)", scontrol("show", "node", host), re.MULTILINE)
-        return bool(state and _BUSY.search(state[1]))
+        if state and "REBOOT" in state[1]:
+            return True
+        return bool(squeue(f"--nodelist={host}", "--format=%A").strip())
 
     def reboot(self, host: str) -> BurnInReport | None:
         """With neither ASAP nor a next state, the node comes back drained, under our reason."""
@@ -60,19 +65,26 @@ class SlurmBurnInRunner:
 
     def stop_all_but(self, wanted: list[BurnInOrder]) -> None:
         unwanted = self._sruns.keys() - {order.id for order in wanted}
-        for order_id in unwanted:
-            self._sruns.pop(order_id).stop()
+        sruns = [self._sruns.pop(order_id) for order_id in unwanted]
+        for srun in sruns:
+            srun.cut_lifeline()
+        deadline = time.monotonic() + _ENDS_WITHIN_S
+        for srun in sruns:
+            srun.end_by(deadline)
 
 
 class _Srun:
     def __init__(self, host: str) -> None:
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self.host = host
+        # In one file, srun's own remarks could land in the middle of the report.
+        self._printed = tempfile.TemporaryFile()  # noqa: SIM115
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
                 [*_SRUN, f"--nodelist={host}", "/bin/sh", "-c", _TASK, sys.executable],
                 stdin=subprocess.PIPE,
-                stdout=self._output,
-                stderr=self._output,
+                stdout=self._printed,
+                stderr=self._errors,
                 bufsize=0,
                 cwd="/",
                 env={name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ},
@@ -84,20 +96,19 @@ class _Srun:
     def report(self) -> BurnInReport | None:
         if self._process.poll() is None:
             return None
-        self._output.seek(0)
-        return BurnInReport.printed_in(
-            self._output.read(_MAX_OUTPUT_BYTES).decode(errors="replace")
-        )
+        return BurnInReport.printed_in(f"{_text_of(self._errors)}\n{_text_of(self._printed)}")
 
-    def stop(self) -> None:
-        """Cut the lifeline, on which the command ends its tests, and wait for that."""
+    def cut_lifeline(self) -> None:
         assert self._process.stdin is not None
         self._process.stdin.close()
+
+    def end_by(self, deadline: float) -> None:
         try:
-            self._process.wait(_ENDS_WITHIN_S)
+            self._process.wait(max(deadline - time.monotonic(), 0))
         except subprocess.TimeoutExpired:
             self._process.terminate()
-        self._output.close()
+        self._printed.close()
+        self._errors.close()
 
     def _keep_alive(self) -> None:
         assert self._process.stdin is not None
@@ -105,3 +116,8 @@ class _Srun:
             while True:
                 self._process.stdin.write(b"\n")
                 time.sleep(LIFELINE_S / 10)
+
+
+def _text_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read(_MAX_OUTPUT_BYTES).decode(errors="replace")

@@ -34,10 +34,12 @@ class SlurmJobVerbs:
 
     def look_at(self, action: JobAction) -> JobStanding:
         job = queue.read_job(action.job_id)
-        if job is None or action.user not in job.users or job.restart < action.restart:
+        if job is None or job.restart < action.restart:
             return HAS_ENDED
         if job.restart > action.restart:
             return _after_a_requeue(job, action) if action.has_begun else HAS_RESTARTED
+        if action.user not in job.users:  # Its id has been used again.
+            return HAS_ENDED
         if job.state in _CHANGING:
             return JobStanding("unsettled")
         if job.state == "CANCELLED":
@@ -47,6 +49,12 @@ class SlurmJobVerbs:
             return JobStanding("out_of_reach", f"Its state in Slurm was {job.state}.")
         if not action.is_allowed_by(queue.read_consent(job)):
             return LACKS_CONSENT
+        # One allocation may hold separate trainings, as an array's tasks are.
+        node_count = sum(component.node_count for component in job.components)
+        if action.would_hit_bystanders(node_count):
+            return JobStanding(
+                "out_of_reach", "It has other nodes, which take no part in the hang."
+            )
         return _why_no_requeue(job, action) or JobStanding("untouched")
 
     def stop(self, action: JobAction) -> None:

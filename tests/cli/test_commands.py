@@ -61,10 +61,11 @@ def test_the_demo_runs_the_whole_loop_whatever_this_machines_settings(tmp_path):
     causes = [incident["verdict"]["cause"] for incident in demo["incidents"]]
     assert causes == ["rank_stalled", "collective_mismatch", "hardware_fault"]
     assert demo["quarantined"] == ["n4"]
-    assert sorted(message["to"] for message in demo["messages"]) == [
-        "#admins",
-        *["@researcher"] * 3,
-    ]
+    actions = [(action["job_id"], action["kind"], action["state"]) for action in demo["actions"]]
+    assert actions == [("1001", "requeue", "done"), ("1003", "requeue", "done")]
+    assert [burn_in["state"] for burn_in in demo["burn_ins"]] == ["failed", "passed"]
+    told = sorted(message["to"] for message in demo["messages"])
+    assert told == ["#admins"] * 3 + ["@researcher"] * 5
     shown = triage(
         "demo", env=with_settings(tmp_path, "[broken", NCCL_TRIAGE_POLICY__MODE="observe")
     )

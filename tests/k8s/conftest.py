@@ -1,6 +1,6 @@
 import pytest
 
-from tests.k8s.site import OURS, WATCHING, running_site
+from tests.k8s.site import HEALING, OURS, WATCHING, running_site
 
 
 @pytest.fixture(scope="package")
@@ -23,5 +23,5 @@ def cluster_for_one_test(cluster):
 def site(cluster_for_one_test):
     """The cluster, with the chart installed by Helm."""
     if not cluster_for_one_test.is_installed():
-        cluster_for_one_test.install(*WATCHING)
+        cluster_for_one_test.install(*WATCHING, *HEALING)
     return cluster_for_one_test

@@ -38,6 +38,11 @@ VALUES = {
 }
 # These are apart from VALUES, which the released chart must accept too.
 WATCHING = ("--set=settings.watch_jobs=true", "--set=settings.watch_wait_s=4")
+HEALING = (
+    *("--set=settings.healing.enabled=true", "--set=burnIn.enabled=true"),
+    "--set=settings.burn_in.release_on_pass=true",
+    "--set=settings.burn_in.commands.site={cat,/etc/hostname}",
+)
 # Most tests are about how a job ends, and would be told of its hang before that.
 NOT_WATCHED = {"nccl-triage/watch-job": "false"}
 _PYTHON = f"/python/bin/python{sysconfig.get_python_version()}"
@@ -157,8 +162,27 @@ class Site(Cluster):
             mounted.append({"name": f"host{index}", "mountPath": str(at), "readOnly": True})
         return spec
 
-    def job(self, namespace, script, pods=3, restart="Never", retries=0, node=None):
-        """An Indexed Job with a trainer's pod on each node."""
+    def job(self, namespace, script, **options):
+        self.create(*self._job(namespace, script, **options))
+
+    def checkpointed_job(self, namespace, allows):
+        """A watched Job that may not fail, with a folder for its checkpoint, which is returned."""
+        (folder := self.root / "signals" / namespace).mkdir()
+        folder.chmod(0o777)
+        script = f"python /jobs/checkpointed.py /signals/{namespace}"
+        peers, job = self._job(namespace, script, pods=2)
+        job["metadata"]["annotations"] = {"nccl-triage/allow": allows} if allows else {}
+        template = job["spec"]["template"]
+        template["metadata"] = {}
+        for mount in template["spec"]["containers"][0]["volumeMounts"]:
+            mount["readOnly"] = mount["mountPath"] != "/signals"
+        # A cordoned node would count as one on which the pods are not yet spread.
+        template["spec"]["topologySpreadConstraints"][0]["nodeTaintsPolicy"] = "Honor"
+        self.create(peers, job)
+        return folder
+
+    def _job(self, namespace, script, pods=3, restart="Never", retries=0, node=None):
+        """An Indexed Job with a trainer's pod on each node, after its Service."""
         ranks = f"export RANK=$JOB_COMPLETION_INDEX WORLD_SIZE={pods} MASTER_ADDR=train-0.train\n"
         spec = self.trainer_spec(ranks + script, restart) | {
             "topologySpreadConstraints": [
@@ -175,7 +199,7 @@ class Site(Cluster):
         template = {"metadata": {"annotations": NOT_WATCHED}, "spec": spec}
         job = {"completionMode": "Indexed", **counts, "template": template}
         peers = {"clusterIP": "None", "selector": {"job-name": "train"}}
-        self.create(
+        return (
             item("v1", "Service", "train", peers | {"publishNotReadyAddresses": True}, namespace),
             item("batch/v1", "Job", "train", job, namespace),
         )

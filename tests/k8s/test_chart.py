@@ -189,3 +189,31 @@ RIGHTS_FOR_WATCHING = RIGHTS_FOR_STACKS | {"writes in pods' volumes": True}
 )
 def test_the_agent_may_see_processes_only_when_that_is_asked_for(values, rights):
     assert agents_rights(values) == rights
+
+
+def test_the_rights_to_act_on_jobs_and_to_make_pods_are_given_only_when_asked_for():
+    def rights(values):
+        objects = render(values)
+        roles = [objects[kind, "nccl-triage-operator"] for kind in ("ClusterRole", "Role")]
+        return {
+            (role["kind"], verb, resource)
+            for role in roles
+            for rule in role["rules"]
+            for verb in set(rule["verbs"]) - {"get", "list", "watch"}
+            for resource in set(rule["resources"]) & {"jobs", "jobsets", "pods"}
+        }
+
+    assert rights({}) == rights({"settings": {"healing": {"enabled": "false"}}}) == set()
+    assert rights({"settings": {"healing": {"enabled": True}}}) == {
+        ("ClusterRole", "patch", "jobs"),
+        ("ClusterRole", "patch", "jobsets"),
+    }
+    assert rights({"burnIn": {"enabled": True}}) == {
+        ("Role", "create", "pods"),
+        ("Role", "delete", "pods"),
+    }
+
+
+def test_buttons_take_their_token_from_the_slack_secret():
+    slack = settings_in(render({"slackSecret": "slack", "slackButtons": True})).slack
+    assert str(slack.app_token_file) == "/run/slack/app-token"

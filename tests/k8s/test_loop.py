@@ -257,11 +257,12 @@ def test_pods_that_are_lost_with_their_node_are_no_cancel(site):
     eventually(lambda: not site.get("node", "n3")["spec"].get("taints"))
 
 
-def test_nothing_of_ours_may_change_a_pod_and_only_an_agent_gets_a_nodes_token(site):
+def test_nothing_of_ours_may_change_a_jobs_pod_and_only_an_agent_gets_a_nodes_token(site):
     for account in ("operator", "agent"):
         who = f"--as=system:serviceaccount:nccl-triage:nccl-triage-{account}"
-        for right in ("patch pods", "create pods", "delete pods", "get secrets"):
-            assert site.kubectl("auth", "can-i", *right.split(), OURS, who, check=False) == "no"
+        of_jobs = [f"{verb} pods --namespace=default" for verb in ("patch", "create", "delete")]
+        for right in (*of_jobs, f"patch pods {OURS}", f"get secrets {OURS}"):
+            assert site.kubectl("auth", "can-i", *right.split(), who, check=False) == "no"
     token = site.kubectl(OURS, "create", "token", "default", "--audience=nccl-triage")
     ask = (
         "import requests, sys\n"

@@ -21,6 +21,7 @@ from triage.model.node_report import Attempt, FaultAlert, HostFacts
 from triage.service import app
 from triage.service.clock import Clock
 from triage.service.context import Context
+from triage.service.healing import deciding, progress
 from triage.service.incidents import analysis
 from triage.service.live import judging
 from triage.service.notify import outbox
@@ -48,6 +49,7 @@ class Site:
         self.url, self.slack = url, slack
         self.cluster = SimulatedCluster(root, ["n1", "n2", "n3", "n4"], url)
         self.scheduler = self.cluster.scheduler
+        self.queue = self.scheduler.job_verbs.jobs
         (root / "slack.token").write_text(TOKEN)
         self.slack_settings = SlackSettings(
             token_file=root / "slack.token",
@@ -61,7 +63,9 @@ class Site:
         self.clock = MovableClock()
         self.context = Context(self.cluster.settings, self.clock)
         self.admin = Client(self.cluster.settings, "admin")
-        self.controller = Controller(Client(self.cluster.settings, "controller"), self.scheduler, 0)
+        self.controller = Controller(
+            Client(self.cluster.settings, "controller"), self.scheduler, 0, acts_on_jobs=True
+        )
 
     def configure(self, section, **values):
         changed = getattr(self.context.settings, section).model_copy(update=values)
@@ -72,6 +76,9 @@ class Site:
         judging.judge_due(self.context)
         analysis.analyse_due(self.context)
         apply_policy.evaluate_strikes(self.context)
+        if self.context.settings.healing.enabled:
+            deciding.on_confirmed_stalls(self.context)
+            progress.review(self.context)
         self.controller.step()
         outbox.send_due(self.context, slack_for(self.slack_settings, self.clock))
 

@@ -1,7 +1,9 @@
 """What each release stored still opens. tests/data/README.md says how it was made."""
 
+import contextlib
 import json
 import shutil
+import sqlite3
 
 import pytest
 
@@ -14,7 +16,7 @@ from triage.node.collect.collector import collect_ended
 from triage.node.spool import Spool
 from triage.service.context import Context
 from triage.service.incidents import analysis
-from triage.service.quarantine import entries
+from triage.service.quarantine import entries, reconcile
 from triage.service.quarantine.views import entry_view
 from triage.service.store.tables import AttemptRow
 from triage.service.web import queries
@@ -67,3 +69,14 @@ def test_what_its_operator_and_agent_kept_is_read(release):
     attempt = read_attempt(json.loads((release / "jobattempt.json").read_text()))
     state = RunState.model_validate_json((release / "state.json").read_text())
     assert state.pod.run_id(state.run) in attempt.members
+
+
+def test_a_drain_that_it_had_decided_on_is_still_carried_out(release, tmp_path):
+    service = ServiceSettings(data_dir=shutil.copytree(release / "service", tmp_path / "service"))
+    with contextlib.closing(sqlite3.connect(service.data_dir / "triage.db")) as stored, stored:
+        stored.execute("UPDATE quarantines SET state = 'draining', review = 'confirmed'")
+        [(cluster,)] = stored.execute("SELECT cluster FROM quarantines")
+    context = Context(Settings.model_construct(service=service))
+    with context.database.transaction() as session:
+        [action] = reconcile.pending_actions(context, session, cluster)
+    assert (action.kind, action.host) == ("drain", "n4")

@@ -1,4 +1,4 @@
-"""Run the shared cluster's nodes with their agents, or with the hooks alone."""
+"""Run the shared cluster's nodes with their agents or with the hooks alone, and other settings."""
 
 import contextlib
 
@@ -28,10 +28,10 @@ def hooks_alone(cluster, nodes=NODES):
 
 
 @contextlib.contextmanager
-def watching(cluster, nodes):
+def watching(cluster, nodes, wait_s=3):
     """Switch `watch_jobs` on as an admin would, with a short wait. The nodes share their hooks."""
     config = cluster.root / "config.toml"
-    lines = "watch_jobs = true\nwatch_wait_s = 3\n"
+    lines = f"watch_jobs = true\nwatch_wait_s = {wait_s}\n"
 
     def install():
         for node in nodes:
@@ -47,3 +47,22 @@ def watching(cluster, nodes):
     finally:
         config.write_text(config.read_text().replace(lines, ""))
         install()
+
+
+@contextlib.contextmanager
+def configured(cluster, lines):
+    """Give the service and the controller these settings too, each as a dotted key."""
+    config = cluster.root / "config.toml"
+
+    def restart():
+        for name in ("service", "controller"):
+            cluster.stop_daemon(name)
+            cluster.start_daemon(name)
+
+    config.write_text(lines + config.read_text())
+    try:
+        restart()
+        yield
+    finally:
+        config.write_text(config.read_text().replace(lines, ""))
+        restart()

@@ -69,7 +69,7 @@ if has backup; then
     keep_running ctl2 boot ctl2 "while true; do slurmctld -D -i || sleep .5; done" &
 fi
 for node in n1 n2 n3 n4; do
-    slurmd="slurmd -D -N $node"
+    slurmd="slurmd -D -N $node \$(rm /var/tmp/booting 2>/dev/null && echo -b)"
     has configless && slurmd+=" --conf-server ctl"
     keep_running $node boot $node "$slurmd" &
 done

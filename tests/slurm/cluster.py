@@ -50,6 +50,7 @@ NodeName=n[1-4] NodeHostname=n[1-4] Port=[17001-17004] CPUs=8
 PartitionName=p Nodes=ALL Default=YES
 Prolog={root}/prolog.d/*
 Epilog={root}/epilog
+RebootProgram={root}/reboot
 """
 # The lines that slurm.conf gains with each option.
 SLURM_CONF_OF = {
@@ -57,6 +58,8 @@ SLURM_CONF_OF = {
     "configless": "SlurmctldParameters=enable_configless\n",
     "prefix": "",
 }
+# A node ends with its slurmd. boot.sh starts the next one as after a boot.
+REBOOT = "#!/bin/sh\necho reboot | tee /var/tmp/booting >>/var/tmp/reboots; pkill -KILL -x slurmd\n"
 SYSTEMD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SETTINGS = """
 capture_stacks = true
@@ -317,6 +320,12 @@ class Cluster:
     def job_state(self, job):
         return self.run("squeue", "-h", "--states=all", "-j", job, "-o", "%T")
 
+    def job_field(self, job, *fields):
+        """The fields are named as `squeue --Format` has them."""
+        columns = ",".join(f"{field}:|" for field in fields)
+        shown = self.run("squeue", "-h", "--states=all", "-j", job, "-O", columns)
+        return shown.replace("|", " ").strip()
+
     def wait_for_end(self, job):
         busy = {"PENDING", "CONFIGURING", "RUNNING", "COMPLETING"}
         eventually(lambda: self.job_state(job) not in busy, 180)
@@ -393,6 +402,8 @@ class Cluster:
         for own in (root / "prolog.d/10-site", root / "epilog"):  # the site's own hooks
             own.write_text(f"#!/bin/sh\necho {own.name} >>{self.work}/site-$SLURM_JOB_ID\n")
             own.chmod(0o755)
+        (root / "reboot").write_text(REBOOT)
+        (root / "reboot").chmod(0o755)
         for node in NODES:
             self.kernel_log(node).touch(mode=0o644)
 

@@ -46,6 +46,18 @@ def ddp(options=""):
     return f"{MEET}srun sh -c '{ranks} --touch=started-$SLURM_JOB_ID {options}'"
 
 
+ALLOWS_REQUEUE = "--comment=nccl-triage-allow=requeue"
+
+
+def checkpointed(cluster, name):
+    """Two ranks on any two nodes, which keep their checkpoint in a new folder of this name."""
+    (folder := cluster.work / name).mkdir()
+    folder.chmod(0o777)
+    program = f"{sys.executable} -Wignore {REPOSITORY / 'tests/jobs/checkpointed.py'} {folder}"
+    ranks = f"RANK=$SLURM_PROCID WORLD_SIZE=2 exec {program}"
+    return f"{MEET}export MASTER_ADDR=$SLURMD_NODENAME\nsrun sh -c '{ranks}'"
+
+
 def replay(sample="stuck-loader", srun="srun", log=True):
     """Each task leaves its rank's dump of a recorded hang where the hooks say, as torch did."""
     copy = (

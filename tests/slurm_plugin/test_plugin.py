@@ -7,6 +7,7 @@ import time
 import pytest
 
 from slurm_plugin.install.hook_scripts import script
+from slurm_plugin.job_comment import consent_in
 from slurm_plugin.output_paths import output_script
 from slurm_plugin.scheduler import parse_note
 from slurm_plugin.scontrol import parse_nodes
@@ -93,3 +94,19 @@ def test_a_pattern_is_followed_whichever_of_its_symbols_this_slurm_knows(tmp_pat
     (tmp_path / name).touch()
     job = {"SLURM_ARRAY_TASK_ID": "13", "SLURM_RESTART_COUNT": "2", "SLURM_JOB_SLUID": "s5K1"}
     assert listed_logs(tmp_path, "%2b-%r-%S", **job) == [name]
+
+
+@pytest.mark.parametrize(
+    ("comment", "allows"),
+    [
+        ("nccl-triage-allow=requeue", "requeue"),
+        ("run 7 nccl-triage-allow=Cancel, Requeue nccl-triage-notify=alice", "requeue,cancel"),
+        ("nccl-triage-notify=alice,nccl-triage-allow='requeue+cancel'", "requeue,cancel"),
+        ("nccl-triage-allow=requeue cancel it by hand if it is slow", "requeue"),
+        ("nccl-triage-allow=no-requeue", ""),
+        ("not-nccl-triage-allow=requeue", ""),
+        ("requeue", ""),
+    ],
+)
+def test_consent_is_read_from_a_comment_as_people_type_it(comment, allows):
+    assert consent_in(comment) == allows

@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
 TOKEN = "xoxb-stand-in"
+APP_TOKEN = "xapp-stand-in"
 MEMBERS = {"researcher@example.org": "U1", "user2@example.org": "U2", "user3@example.org": "U3"}
 CHANNELS = {"C-ADMINS", "C-FALLBACK", "C0TEAM000", *(f"D-{m}" for m in MEMBERS.values())}
 MANIFEST = Path(__file__).parents[2] / "deploy/slack-app-manifest.yaml"
@@ -21,6 +22,7 @@ SCOPES = {
     "users.lookupByEmail": {"users:read", "users:read.email"},
     "chat.postMessage": {"chat:write"},
     "chat.update": {"chat:write"},
+    "chat.postEphemeral": {"chat:write"},
 }
 TEXT_LIMITS = {"header": 150, "section": 3000}
 BURST = 6  # a channel takes a message a second, and "short bursts"
@@ -32,6 +34,8 @@ class SlackStandIn(ThreadingHTTPServer):
         self.url = f"http://{host}:{self.server_port}/api"
         self.messages, self.edits, self.calls, self.record_in = [], 0, 0, record_in
         self.burst = BURST
+        self.whispers = []
+        self.socket_url = None  # That of a SocketStandIn.
         self.failures = []  # (status, headers, body) for the next calls
         self.scopes = set(re.findall(r"^ +- (\S+)", MANIFEST.read_text(), re.MULTILINE))
         self._busy_until = defaultdict(float)
@@ -59,6 +63,11 @@ class SlackStandIn(ThreadingHTTPServer):
                 headers,
                 body.get("error", "ok"),
             )
+        if name == "apps.connections.open":
+            is_on = "socket_mode_enabled: true" in MANIFEST.read_text()
+            if is_on and authorization == f"Bearer {APP_TOKEN}":
+                return 200, {}, {"url": self.socket_url}
+            return 200, {}, {"error": "not_allowed_token_type"}
         if authorization != f"Bearer {TOKEN}":
             return 200, {}, {"error": "invalid_auth"}
         if not SCOPES[name] <= self.scopes:
@@ -66,6 +75,9 @@ class SlackStandIn(ThreadingHTTPServer):
         if name == "users.lookupByEmail":
             member = MEMBERS.get(arguments["email"])
             return 200, {}, {"user": {"id": member}} if member else {"error": "users_not_found"}
+        if name == "chat.postEphemeral":
+            self.whispers.append(arguments)
+            return 200, {}, {}
         return self._post(arguments) if name == "chat.postMessage" else self._update(arguments)
 
     def _post(self, message):
@@ -103,7 +115,13 @@ class SlackStandIn(ThreadingHTTPServer):
 def within_limits(message, text_limit=40_000):
     blocks = message["blocks"]
     texts = [(b["text"]["text"], TEXT_LIMITS[b["type"]]) for b in blocks if "text" in b]
-    texts += [(element["text"], 3000) for b in blocks for element in b.get("elements", [])]
+    for element in (element for block in blocks for element in block.get("elements", [])):
+        if element["type"] != "button":
+            texts.append((element["text"], 3000))
+            continue
+        texts += [(element["text"]["text"], 75), (element["value"], 2000)]
+        if question := element.get("confirm"):
+            texts += [(question["title"]["text"], 100), (question["text"]["text"], 300)]
     texts.append((message["text"], text_limit))
     return (
         len(blocks) <= 50

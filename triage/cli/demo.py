@@ -20,6 +20,8 @@ def demo(as_json: AsJson = False) -> None:
                 {
                     "simulated": True,
                     "incidents": result.incidents,
+                    "actions": result.actions,
+                    "burn_ins": result.burn_ins,
                     "quarantined": result.drained,
                     "messages": result.messages,
                 }
@@ -40,17 +42,22 @@ def _show(result: "Result") -> None:
     from rich.padding import Padding
     from rich.rule import Rule
 
-    from triage.reports.tables import quarantine_table
+    from triage.reports.labels import burn_in_line
+    from triage.reports.tables import job_action_table, quarantine_table
     from triage.reports.terminal import plain, render
 
     show(
         "SIMULATED CLUSTER. The dumps and logs are from real torch jobs on Gloo, with injected "
-        "faults. The hosts, the kernel log, the scheduler and Slack are simulated. The collector, "
-        "the service and the policy are the real ones."
+        "faults. The hosts, the kernel log, the running job's stacks, the scheduler, the burn-ins "
+        "and Slack are simulated. The collector, the service and the policy are the real ones."
     )
     for incident in result.incidents:
         title = plain(f"Job {incident.job_id} ({incident.job_name})")
         show(" ", Rule(title), render(incident.verdict))
+    allowed = "All three jobs allow a requeue. A mismatch would only come back, so it gets none."
+    show(" ", Rule("Actions on jobs"), allowed, job_action_table(result.actions))
+    show(" ", Rule("Burn-ins, before and after a repair"))
+    show(*(plain(burn_in_line(burn_in)) for burn_in in result.burn_ins))
     show(" ", Rule("Quarantine list"), quarantine_table(result.quarantines))
     show(" ", Rule("Slack messages (simulated: nothing was sent)"))
     for message in result.messages:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 
 from triage.client import Client, NotFound
+from triage.controller.turns import Turns
 from triage.model.actions.burn_in import BurnInOrder, BurnInReport, BurnInRunner
 from triage.model.scheduler import NodeState
 from triage.util.errors import TriageError
@@ -19,6 +20,8 @@ class BurnIns:
         self._runner = runner
         self._nodes = nodes
         self._orders: list[BurnInOrder] = []
+        self._turns = Turns()
+        self._rebooted: set[int] = set()  # The orders whose begin the service has yet to hear of.
 
     def step(self) -> None:
         """While the service is away, the burn-ins that run are still kept to their own hosts."""
@@ -30,7 +33,7 @@ class BurnIns:
             ours = self._on_hosts_that_we_hold()
             self._runner.stop_all_but(ours)
         problems = []
-        for order in ours:
+        for order in self._turns.take(ours):
             try:
                 self._advance(order)
             except TriageError as error:
@@ -63,7 +66,10 @@ class BurnIns:
 
     def _begin(self, order: BurnInOrder) -> BurnInReport | None:
         """Ask for the reboot, if there is to be one. A later round starts the tests."""
-        refusal = self._runner.reboot(order.host) if order.reboot_first else None
-        if refusal is None:
-            self._client.post(f"/burn-ins/{order.id}/begin", None, bool)
-        return refusal
+        if order.reboot_first and order.id not in self._rebooted:
+            if refusal := self._runner.reboot(order.host):
+                return refusal
+            self._rebooted.add(order.id)
+        self._client.post(f"/burn-ins/{order.id}/begin", None, bool)
+        self._rebooted.discard(order.id)
+        return None

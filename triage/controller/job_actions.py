@@ -9,14 +9,13 @@ import time
 from typing import NamedTuple
 
 from triage.client import Client, NotFound
+from triage.controller.turns import Turns
 from triage.model.actions.jobs import JobAction, JobOutcome, JobVerbs
 from triage.util.errors import TriageError
 from triage.util.text import printable
 
 # A stopped job waits no longer than this for its evidence, or for a service that is away.
 LONGEST_STOP_S = 120
-# A slow scheduler must not keep the round from its drains for much longer than this.
-_ROUND_S = 2
 _SWITCHED_OFF = "The setting healing.enabled is off where the controller runs."
 
 log = logging.getLogger(__name__)
@@ -33,10 +32,10 @@ class JobActions:
         self._client = client
         self._verbs = verbs
         self._is_enabled = is_enabled
+        self._turns = Turns()
         # These are by the action's id.
         self._begun: dict[int, _Begun] = {}
         self._unreported: dict[int, JobOutcome] = {}
-        self._looked_at: dict[int, float] = {}
 
     def step(self) -> None:
         try:
@@ -56,13 +55,7 @@ class JobActions:
         return _Begun(action, known.since if known else time.monotonic())
 
     def _advance_all(self, actions: list[JobAction]) -> None:
-        """Take the actions in turn. Those that the last round had no time for come first."""
-        stop_at = time.monotonic() + _ROUND_S
-        self._looked_at = {action.id: self._looked_at.get(action.id, 0) for action in actions}
-        for action in sorted(actions, key=lambda action: self._looked_at[action.id]):
-            if time.monotonic() > stop_at:
-                return
-            self._looked_at[action.id] = time.monotonic()
+        for action in self._turns.take(actions):
             try:
                 outcome = self._advance(action)
             except TriageError as error:

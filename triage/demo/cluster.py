@@ -33,7 +33,9 @@ class SimulatedCluster:
         )
         self.nodes = {host: self._node(host) for host in hosts}
 
-    def run_job(self, job_id: str, name: str, sample: Path, user: str = USER) -> None:
+    def run_job(
+        self, job_id: str, name: str, sample: Path, user: str = USER, allows: str = ""
+    ) -> None:
         """Leave on each node what the sample's job left there, and collect it into the spool."""
         ranks_on = defaultdict(list)
         for rank, host in json.loads((sample / "hosts.json").read_text()).items():
@@ -58,7 +60,9 @@ class SimulatedCluster:
             record = job_folder.end(node, job)
             collect_ended(node, Spool(node.state_dir))
         assert record is not None
-        ended = AttemptEnded(attempt=attempt_of(record), name=name, nodes=list(ranks_on))
+        ended = AttemptEnded(
+            attempt=attempt_of(record), name=name, nodes=list(ranks_on), allows=allows
+        )
         self.scheduler.ended.append(ended)
 
     def upload(self, *hosts: str) -> None:

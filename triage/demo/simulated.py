@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from triage.demo.simulated_actions import SimulatedBurnIns, SimulatedQueue
 from triage.model.node_report import AttemptEnded
 from triage.model.scheduler import NodeState
 from triage.reports.slack.message import Message
@@ -15,6 +16,8 @@ class SimulatedScheduler:
         self.reasons: dict[str, str] = {}  # By host, for the hosts that are out of service.
         self.partitions: dict[str, list[str]] = {}
         self.ended: list[AttemptEnded] = []
+        self.job_verbs = SimulatedQueue()
+        self.burn_in_runner = SimulatedBurnIns()
 
     def nodes(self) -> list[NodeState]:
         return [

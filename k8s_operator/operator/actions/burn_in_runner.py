@@ -69,15 +69,19 @@ class KubernetesBurnInRunner:
         self._may_have_pods = bool(wanted)
 
     def _create(self, order: BurnInOrder) -> BurnInReport | None:
+        node = self._api.call("GET", f"/api/v1/nodes/{order.host}")
+        gpus = node["status"].get("allocatable", {}).get(_GPU)
+        if gpus == "0":
+            return BurnInReport.could_not_test("its device plugin offers no GPU")
         try:
-            self._api.try_call("POST", f"{self._namespace}/pods", self._pod_for(order))
+            self._api.try_call("POST", f"{self._namespace}/pods", self._pod_for(order, gpus))
         except ApiError as error:
             if error.status not in (400, 403, 404, 422):
                 raise
             return BurnInReport.could_not_test(f"its pod was refused: {error}")
         return None
 
-    def _pod_for(self, order: BurnInOrder) -> Json:
+    def _pod_for(self, order: BurnInOrder, gpus: str | None) -> Json:
         """With `nodeName`, the kubelet would reject a pod that finds the GPUs in use."""
         template = self._api.call("GET", f"{self._namespace}/podtemplates/{TEMPLATE}")["template"]
         spec = template["spec"]
@@ -87,8 +91,7 @@ class KubernetesBurnInRunner:
             "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}
         }
         spec["activeDeadlineSeconds"] = self._deadline_s
-        node = self._api.call("GET", f"/api/v1/nodes/{order.host}")
-        if gpus := node["status"].get("allocatable", {}).get(_GPU):
+        if gpus:
             spec["containers"][0].setdefault("resources", {}).setdefault("limits", {})[_GPU] = gpus
         labels = {names.BURN_IN: str(order.id), names.SKIP: "true"}
         metadata = {"name": _pod_name(order), "labels": labels}

@@ -160,12 +160,14 @@ class KubernetesJobVerbs:
         namespace = action.job_id.partition("/")[0]
         above = owners.owners_from(self._api, namespace, controller_of(workload.item))
         items = [workload.item, *(item for _, item in above)]
+        if not all(item["metadata"] for item in items):
+            raise TriageError("its CronJob, which may forbid this, cannot be read")
         consent = owners.consent_of(items, self._pods.namespaces().get(namespace, {}))
         if not action.is_allowed_by(consent):
             return LACKS_CONSENT
         # The pods of one Job may be separate trainings, as the tasks of an array are.
         with_ranks = sum(not pod.member.relays_logs for pod in pods)
-        if with_ranks > action.watcher_count and not action.by_click:
+        if action.would_hit_bystanders(with_ranks):
             return _out_of_reach("It has other pods, which take no part in the hang.")
         if attempt.succeeded and action.kind != "cancel":
             return _out_of_reach("Some of its pods have completed, and would not run again.")

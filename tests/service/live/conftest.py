@@ -115,7 +115,9 @@ class RunningJob:
             body = zstandard.compress(report.model_dump_json().encode())
             Client(self.site.cluster.nodes[node], "node").send("POST", "/reports", body)
         if announce:
-            ended = AttemptEnded(attempt=attempt, name=self.attempt.name, nodes=NODES)
+            ended = AttemptEnded(
+                attempt=attempt, nodes=NODES, **self.attempt.model_dump(include={"name", "allows"})
+            )
             self.site.scheduler.ended.append(ended)
         self.settle()
 

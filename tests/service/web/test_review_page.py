@@ -7,6 +7,8 @@ import requests
 
 from tests.support.command import SAMPLES
 from triage.client import Client
+from triage.demo.simulated_actions import QueuedJob
+from triage.model.actions.burn_in import BurnInReport, BurnInTest
 from triage.model.node_health import Heartbeat
 from triage.node import heartbeat
 from triage.util.errors import TriageError
@@ -201,3 +203,37 @@ def test_a_blind_spot_shows_on_the_first_page_and_leads_the_list_of_nodes(site, 
         ("n1", "ok", "readable", "0", "accepted"),
     ]
     assert rows[2][7].startswith("<script>alert(1)</script>")
+
+
+def test_a_burn_in_is_asked_for_by_button_and_its_output_is_shown_as_text(site, tab):
+    site.run("1", SAMPLES / "gpu-off-the-bus")
+    tab.reload()
+    entry = "#quarantined [data-host=n4]"
+    press(tab, entry, "Test")
+    assert "Burn-in waiting" in tab.inner_text(entry)
+    assert tab.locator(entry).get_by_role("button", name="Test").count() == 0
+
+    test = BurnInTest(name="dcgmi diag", outcome="failed", summary="GPU 3", output=NASTY)
+    report = BurnInReport(outcome="failed", summary="dcgmi diag: GPU 3", tests=[test])
+    site.scheduler.burn_in_runner.reports["n4"] = report
+    site.settle()
+    tab.reload()
+    assert "Burn-in failed: dcgmi diag: GPU 3" in tab.inner_text(entry)
+    with tab.expect_navigation():
+        tab.locator(entry).get_by_role("link", name="Output").click()
+    tab.get_by_text("dcgmi diag: failed.").click()
+    assert tab.inner_text("pre") == NASTY
+
+
+def test_what_was_done_to_a_job_is_listed_and_leads_to_its_report(site, tab):
+    site.configure("healing", enabled=True)
+    site.queue["1"] = QueuedJob("requeue", state="failed")
+    site.run("1", SAMPLES / "gpu-off-the-bus", allows="requeue")
+    site.settle()
+    for page in ("/admin/log", "/admin"):
+        tab.goto(site.url + page)
+        cells = tab.locator("#job-actions td").all_inner_texts()
+        assert cells[1:6] == ["1", "researcher", "requeue", "done", "its owner's consent"]
+    with tab.expect_navigation():
+        tab.locator("#job-actions").get_by_role("link").click()
+    assert "Hardware fault" in tab.inner_text("h1")

@@ -27,6 +27,7 @@ class BurnInSettings(BaseModel, extra="forbid", frozen=True):
     dcgmi_level: Annotated[int, Field(ge=1, le=4)] = 2
     dcgmi_may_skip: list[str] = []
     min_bus_bandwidth: Annotated[float, Field(gt=0)] | None = None
+    min_rdma_ports: Annotated[int, Field(ge=0)] | None = None
     commands: Annotated[dict[Name, _Command], Field(max_length=MAX_COMMANDS)] = {}
     reboot_first: bool = False
     release_on_pass: bool = False
@@ -45,7 +46,7 @@ class BurnInTest(BaseModel):
 class BurnInReport(BaseModel):
     outcome: BurnInOutcome
     summary: Line
-    tests: Annotated[list[BurnInTest], Field(max_length=MAX_COMMANDS + 3)] = []
+    tests: Annotated[list[BurnInTest], Field(max_length=MAX_COMMANDS + 4)] = []
 
     @classmethod
     def could_not_test(cls, why: str) -> Self:
@@ -54,7 +55,7 @@ class BurnInReport(BaseModel):
     @classmethod
     def printed_in(cls, output: str) -> Self:
         """Read what `burn-in --json` printed. A launcher may put its own lines around it."""
-        lines = output.strip().splitlines()
+        lines = output.strip().split("\n")  # The report may hold other kinds of line break.
         for line in reversed(lines):
             try:
                 return cls.model_validate_json(line)

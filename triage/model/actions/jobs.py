@@ -43,6 +43,10 @@ class JobAction(BaseModel):
         """A hold takes the place of a requeue, so it needs the same consent."""
         return self.by_click or (consent.cancel if self.kind == "cancel" else consent.requeue)
 
+    def would_hit_bystanders(self, part_count: int) -> bool:
+        """Return whether a running job has more nodes or pods than take part in its hang."""
+        return part_count > self.watcher_count and not (self.by_click or self.after_failure)
+
 
 class JobOutcome(BaseModel):
     """What came of a JobAction. After `retry`, the action stays open."""

@@ -16,37 +16,38 @@ from triage.node.burn_in.tools import Finished, NotRun, Tools
 from triage.node.checks import gpu
 from triage.node.checks.probe import HostProbe
 from triage.node.checks.run import run_checks
+from triage.node.host import rdma_counters
 from triage.util.text import printable
 
 SKIPPED = 77  # A site's command exits with this if it could not test, as in automake.
 _DOCTOR = "doctor"
 _NO_LOAD = (
-    "only doctor ran, which puts no load on a GPU; "
-    "install dcgmi or all_reduce_perf, or set burn_in.commands"
+    "no test put a load on the GPUs; install dcgmi or all_reduce_perf, or set burn_in.commands"
 )
 
 _Reader = Callable[[Finished], tuple[BurnInOutcome, str]]
 
 
 def burn_in(settings: BurnInSettings, host: HostProbe, tools: Tools) -> BurnInReport:
-    tests = [_doctor(host)]
-    tests += [_run(tools, *test) for test in _load_tests(settings, host)]
+    checks = [_doctor(host), *_rdma_ports(host, settings.min_rdma_ports)]
+    tests = checks + [_run(tools, *test) for test in _load_tests(settings, host)]
     for outcome in ("failed", "could_not_test"):
         if worst := next((test for test in tests if test.outcome == outcome), None):
             summary = f"{worst.name}: {worst.summary}"
             return BurnInReport(outcome=worst.outcome, summary=summary, tests=tests)
-    if len(tests) == 1:
+    if tests == checks:
         return BurnInReport(outcome="could_not_test", summary=_NO_LOAD, tests=tests)
     names = printable(", ".join(test.name for test in tests), 500)
     return BurnInReport(outcome="passed", summary=names, tests=tests)
 
 
 def _doctor(host: HostProbe) -> BurnInTest:
-    """`doctor` only warns of a missing GPU, which a job may hide. Here all of them must be seen."""
+    """`doctor` only warns of a missing GPU, or of errors that may be old. Neither is a pass."""
     checks = run_checks(host)
     lines = [f"{check.name}: {check.status}: {check.detail}" for check in checks]
     failed = [check for check in checks if check.status == "fail"]
-    doubts = [check for check in checks if check.status == "warn" and check.name.startswith("gpu-")]
+    warnings = (check for check in checks if check.status == "warn")
+    doubts = [check for check in warnings if check.name.startswith(("gpu-", "rdma-"))]
     outcome: BurnInOutcome = "passed"
     summary = "no check failed"
     if bad := failed or doubts:
@@ -56,6 +57,23 @@ def _doctor(host: HostProbe) -> BurnInTest:
     return BurnInTest(name=_DOCTOR, outcome=outcome, summary=summary, output=output)
 
 
+def _rdma_ports(host: HostProbe, least: int | None) -> list[BurnInTest]:
+    """`doctor` takes a port that is down to be unused. Only the site knows whether it is."""
+    ports = rdma_counters.read(host.root)
+    down = [port for port, counters in ports.items() if not counters["up"]]
+    up_count = len(ports) - len(down)
+    summary = f"{up_count} of {len(ports)} are up"
+    outcome: BurnInOutcome
+    if least is not None and up_count < least:
+        outcome, summary = "failed", f"{summary}, which is below {least}"
+    elif least is None and down:
+        outcome, summary = "could_not_test", f"{summary}, and burn_in.min_rdma_ports is not set"
+    else:
+        return []
+    output = "".join(f"{port} is down\n" for port in down)
+    return [BurnInTest(name="RDMA ports", outcome=outcome, summary=summary, output=output)]
+
+
 def _load_tests(
     settings: BurnInSettings, host: HostProbe
 ) -> Iterator[tuple[str, Sequence[str], _Reader]]:
@@ -63,10 +81,12 @@ def _load_tests(
     if shutil.which("dcgmi"):
         read_diag = partial(dcgmi.read, may_skip=settings.dcgmi_may_skip)
         yield "dcgmi diag", dcgmi.command(settings.dcgmi_level), read_diag
-    # Among the one GPU of a host there is no bus to measure.
-    if shutil.which("all_reduce_perf") and (gpu_count := gpu.usable_count(host)) > 1:
+    # A site that has set a bandwidth expects this test, so it must not be left out in silence.
+    is_expected = settings.min_bus_bandwidth is not None or shutil.which("all_reduce_perf")
+    gpu_count = gpu.usable_count(host)
+    if is_expected and gpu_count != 1:  # One GPU has no bus to measure.
         read_perf = partial(all_reduce.read, min_bandwidth=settings.min_bus_bandwidth)
-        yield "all_reduce_perf", all_reduce.command(gpu_count), read_perf
+        yield "all_reduce_perf", all_reduce.command(gpu_count or 1), read_perf
     for name, command in settings.commands.items():
         yield name, command, _read_exit_code
 

@@ -57,7 +57,8 @@ def entry_controls(entry: Quarantine, log: Sequence[AuditEntry], is_named: bool)
     `is_named` puts the host's name first, for a message that is about several.
     """
     deeds = [_deed(line) for line in log]
-    line = " ".join([f"{entry.host}:", *deeds] if is_named else deeds)
+    name = f"{entry.host} is {entry.state.replace('_', ' ')}."
+    line = " ".join([name, *deeds] if is_named else deeds)
     blocks = [section(line)] if line else []
     return blocks + admin_buttons(entry)
 

@@ -35,8 +35,13 @@ _IF_IT_IS_MEANT = (
     "If this pause is meant, set NCCL_TRIAGE_WAIT_S=300 in the job's environment for a longer "
     "wait, or NCCL_TRIAGE_WATCH=0 to switch the watching off."
 )
+_UNFINISHED = (
+    "nccl-triage began to act on it, and has not been able to finish. The admins have been told. "
+    "You can release or resume the job yourself."
+)
 _DONE: dict[JobVerb, str] = {"requeue": "requeued", "hold": "held", "cancel": "cancelled"}
 _ACTION_TITLES: dict[ActionState, str] = {
+    "begun": "Job {job} may be left held or suspended",
     "done": "Job {job} was {done}",
     "left_alone": "Job {job} was not {done}",
     "withheld": "Job {job} would have been {done}",
@@ -65,16 +70,20 @@ def owner_message(
     repeats: int = 0,
     has_thread: bool = True,
     answer: str | None = None,
+    is_requeued: bool = False,
 ) -> Message:
     """Tell an owner about an incident. `repeats` counts later failures of its crash loop.
 
-    `answer` is the button that the owner pressed while the job hung.
+    `answer` is the button that the owner pressed while the job hung. `is_requeued` says that we
+    have requeued or held the job, or are about to.
     """
     lines = [f"{_job_name(incident)}: {verdict.summary}"]
     if incident.stall_id is not None:
         lines.append("The job was seen stuck while it ran, and has now ended.")
     if answer:
         lines.append(who_pressed(incident.user, answer))
+    if is_requeued:
+        lines.append("nccl-triage puts it back in the queue, so do not submit it again.")
     if verdict.candidate_ranks:
         lines.append(f"Candidates: {name_ranks(verdict.candidate_ranks)}.")
     if incident.cluster_event:
@@ -126,6 +135,8 @@ def action_message(action: JobActionView, report_url: str) -> Message:
     job = printable(action.known_as, 90)
     title = _ACTION_TITLES[action.state].format(job=job, done=_DONE[action.kind])
     lines = [f"{_job_name(action)}: {action.reason}"]
+    if action.state == "begun":
+        lines.append(_UNFINISHED)
     if action.detail:
         lines.append(action.detail)
     return build(title, lines, link(report_url, "Full report"), f"action {action.id}")

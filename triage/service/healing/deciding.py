@@ -5,54 +5,72 @@ An action that a guard stops is stored too, as `withheld`, to show what would ha
 
 from typing import Any
 
-from sqlalchemy import exists, select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from triage.diagnosis.live.judge import Hang
 from triage.model.actions.consent import Consent
 from triage.model.actions.jobs import HAS_ENDED, JobVerb
-from triage.model.facts.scheduler import SchedulerFacts
+from triage.model.evidence import Evidence
 from triage.model.verdict import Verdict
 from triage.policy import healing
 from triage.service import actions
 from triage.service.context import Context
 from triage.service.healing import inputs, progress, views
 from triage.service.live import identity
+from triage.service.notify import owners
 from triage.service.store.tables import ActionRow, AttemptRow, RunningRow, StallRow
 from triage.util.text import printable
 
 # By then the job's owner may have submitted it again, and Slurm has forgotten it.
 REQUEUED_WITHIN_S = 600
-_CONSENT = "its owner's consent"
+_TRIES = 3  # On one stall. Each is a message to the owner.
 _CRASH_LOOP = f"{healing.CRASH_LOOP_LENGTH} attempts in a row have failed in the same way."
 _WOULD_COME_BACK = "What it left shows a fault that would only come back."
 
 
 def on_confirmed_stalls(context: Context) -> None:
-    """Decide once on each stall that has been confirmed."""
+    """Decide on each stall that a look has confirmed since the last time."""
     if not context.settings.healing.enabled:
         return
     undecided = select(StallRow).where(
         StallRow.state == "hanging",
-        StallRow.confirmed_at.is_not(None),
+        StallRow.confirmed_at > func.coalesce(StallRow.decided_at, 0),
         StallRow.answer.is_(None),
-        ~exists().where(ActionRow.stall_id == StallRow.id),
     )
     with context.database.transaction() as session:
         for stall in session.scalars(undecided.order_by(StallRow.id)).all():
-            running = session.get_one(RunningRow, stall.running_id)
-            if running.has_ended or _actions_on(session, running):
-                continue  # Another of its worlds may have been confirmed first.
-            hang = Hang.model_validate_json(stall.hang)
-            if kind := healing.remedy(hang.verdict, Consent.parse(running.allows)):
-                action = _add_for_stall(context, session, kind, stall, hang, by_click=False)
-                _apply_guards(context, session, action)
+            stall.decided_at = stall.confirmed_at
+            _on_confirmed_stall(context, session, stall)
+
+
+def _on_confirmed_stall(context: Context, session: Session, stall: StallRow) -> None:
+    running = session.get_one(RunningRow, stall.running_id)
+    if running.has_ended or _actions_on(session, running):
+        return  # Another of its worlds may have been confirmed first.
+    so_far = actions.find(session, stall_id=stall.id)
+    if so_far and not _is_worth_another_try(context, session, so_far):
+        return
+    hang = Hang.model_validate_json(stall.hang)
+    if kind := healing.remedy(hang.verdict, Consent.parse(running.allows)):
+        key = f"try {len(so_far) + 1} on stall {stall.id}"
+        _apply_guards(context, session, _add_for_stall(context, session, key, kind, stall, hang))
+
+
+def _is_worth_another_try(context: Context, session: Session, so_far: list[ActionRow]) -> bool:
+    """A guard may have lifted, or a controller come back. What the scheduler refused stays so."""
+    last = so_far[-1]
+    if len(so_far) >= _TRIES or last.state == "left_alone":
+        return False
+    return not _decision_on(context, session, last).withheld
 
 
 def on_click(context: Context, session: Session, stall: StallRow, kind: JobVerb) -> None:
     """Add what the owner has asked for. No cap applies to it, and it needs no confirming."""
     hang = Hang.model_validate_json(stall.hang)
-    action = _add_for_stall(context, session, kind, stall, hang, by_click=True)
+    action = _add_for_stall(context, session, f"click on stall {stall.id}", kind, stall, hang)
+    action.by_click = True
+    action.who = f"{action.user} in Slack"
     if why := healing.stopped_by(inputs.switches(context, session, action)):
         progress.close(context, session, action, "withheld", why)
 
@@ -63,23 +81,32 @@ def call_off_waiting(context: Context, session: Session, stall: StallRow, why: s
 
 
 def on_incident(
-    context: Context, session: Session, row: AttemptRow, verdict: Verdict, said: SchedulerFacts
+    context: Context, session: Session, row: AttemptRow, verdict: Verdict, evidence: Evidence
 ) -> None:
     """Follow up on an action that ended this attempt, or requeue a job that a machine killed."""
     if stall := session.get(StallRow, row.stall_id) if row.stall_id else None:
         call_off_waiting(context, session, stall, HAS_ENDED.detail)
     if ours := _actions_on(session, row):
         _follow_up(ours[-1], row, verdict)
+        owners.tell_owner(context, session, row)
         return
     key = f"incident {row.id}"
-    was_ended_on_purpose = any(event.kind in ("cancelled", "completed") for event in said.events)
+    was_ended_on_purpose = _was_not_killed(evidence) or (stall and stall.answer == "cancel")
     is_recent = context.clock.now() - row.ended_at < REQUEUED_WITHIN_S
     is_allowed = context.settings.healing.enabled and Consent.parse(row.allows).requeue
     is_wanted = healing.died_of_the_machine(verdict) and is_recent and not was_ended_on_purpose
     if is_allowed and is_wanted and not actions.find(session, key=key):
-        fields = {"incident_id": row.id, "hosts": row.nodes or [], "who": _CONSENT}
+        fields = {"incident_id": row.id, "hosts": row.nodes or []}
         action = _add(context, session, key, "requeue", row, verdict, **fields)
         _apply_guards(context, session, action)
+        owners.tell_owner(context, session, row)
+
+
+def _was_not_killed(evidence: Evidence) -> bool:
+    """Return whether the job completed, or was cancelled. Slurm says the latter in its log."""
+    if any(event.kind in ("cancelled", "completed") for event in evidence.scheduler.events):
+        return True
+    return any(line.kind == "cancelled" for line in evidence.lines)
 
 
 def _follow_up(action: ActionRow, row: AttemptRow, verdict: Verdict) -> None:
@@ -120,19 +147,17 @@ def _is_on(session: Session, action: ActionRow, attempt: RunningRow | AttemptRow
 
 
 def _add_for_stall(
-    context: Context, session: Session, kind: JobVerb, stall: StallRow, hang: Hang, by_click: bool
+    context: Context, session: Session, key: str, kind: JobVerb, stall: StallRow, hang: Hang
 ) -> ActionRow:
     running = session.get_one(RunningRow, stall.running_id)
     return _add(
         context,
         session,
-        f"click on stall {stall.id}" if by_click else f"stall {stall.id}",
+        key,
         kind,
         running,
         hang.verdict,
         stall_id=stall.id,
-        by_click=by_click,
-        who=f"{running.user} in Slack" if by_click else _CONSENT,
         watcher_count=len(hang.watchers),
         hosts=sorted({node for node, _ in hang.watchers}),
     )
@@ -152,6 +177,7 @@ def _add(
         context.clock.now(),
         key,
         kind=kind,
+        who="its owner's consent",
         cluster=attempt.cluster,
         target=attempt.job_id,
         restart=attempt.restart,
@@ -167,13 +193,17 @@ def _add(
     )
 
 
-def _apply_guards(context: Context, session: Session, action: ActionRow) -> None:
-    decision = healing.decide(
+def _decision_on(context: Context, session: Session, action: ActionRow) -> healing.Decision:
+    return healing.decide(
         views.verb_of(action),
         inputs.switches(context, session, action),
         inputs.history(context, session, action),
         context.settings.healing,
     )
+
+
+def _apply_guards(context: Context, session: Session, action: ActionRow) -> None:
+    decision = _decision_on(context, session, action)
     if decision.kind == "hold":
         action.kind = "hold"
         action.reason = printable(f"{_CRASH_LOOP} {action.reason}", 1000)

@@ -40,7 +40,6 @@ IN_FLIGHT_S = 60
 _STALL_IS_OVER: dict[StallState, str] = {
     "resumed": "It had resumed meanwhile.",
     "gone": HAS_ENDED.detail,
-    "unheard": "Its nodes had stopped sending snapshots, so it may no longer hang.",
 }
 
 
@@ -94,19 +93,31 @@ def review(context: Context) -> None:
             elif row.state == "begun" and is_overdue and not row.is_overdue:
                 row.is_overdue = True
                 alarms.job_action_is_stuck(context, session, row)
+                _tell_owner(context, session, row)
 
 
 def close(
     context: Context, session: Session, row: ActionRow, state: ActionState, detail: str
 ) -> None:
-    """Give the action its last state, and tell the owner in the thread of its stall or incident."""
     actions.close(row, state, context.clock.now(), detail)
+    _tell_owner(context, session, row)
+    if row.incident_id is not None and state != "done":  # Its message has promised a requeue.
+        owners.tell_owner(context, session, session.get_one(AttemptRow, row.incident_id))
+
+
+def _tell_owner(context: Context, session: Session, row: ActionRow) -> None:
+    """Write in the thread of the action's stall or incident."""
     if row.stall_id is not None:
         about, url = outbox.stall_key(row.stall_id), context.stall_url(row.stall_id)
     else:
         incident = session.get_one(AttemptRow, row.incident_id)
         about, url = outbox.incident_key(incident), context.report_url(incident.id)
     to = outbox.Recipient(row.user, row.notify)
+    is_unwanted = owners.has_opted_out(context, session, to)
+    # A job that is held waits for its owner, who must hear of that even after opting out.
+    waits_for_owner = row.state == "begun" or (row.kind, row.state) == ("hold", "done")
+    if is_unwanted and waits_for_owner:
+        to, is_unwanted = outbox.Recipient(row.user), False
     outbox.put(
         session,
         context.clock.now(),
@@ -114,7 +125,7 @@ def close(
         action_message(views.view(row), url),
         to,
         parent=outbox.thread_of(session, about),
-        withheld=owners.OPTED_OUT if owners.has_opted_out(context, session, to) else None,
+        withheld=owners.OPTED_OUT if is_unwanted else None,
     )
 
 

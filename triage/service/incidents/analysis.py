@@ -95,7 +95,7 @@ def _analyse(context: Context, attempt_id: int) -> None:
             if post_mortem:  # Nothing that a snapshot showed may count against a host.
                 _apply_policy(context, session, row, post_mortem, evidence)
             tell_owner(context, session, row)
-            deciding.on_incident(context, session, row, verdict, evidence.scheduler)
+            deciding.on_incident(context, session, row, verdict, evidence)
 
 
 def _diagnose_safely(evidence: Evidence) -> Verdict:

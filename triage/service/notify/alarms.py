@@ -95,8 +95,8 @@ def burn_in_ended(
 
 def job_action_is_stuck(context: Context, session: Session, action: ActionRow) -> None:
     title = "Jobs may be left held or suspended"
-    advice = "A controller began to act on them, and has not finished. It does once it runs again."
-    item = f"job {action.alias or action.target} of {action.user}"
+    advice = "A controller has not finished with them. See that it runs, or release them by hand."
+    item = f"job {action.alias or action.target} of {action.user}. {action.detail}".strip()
     _add_to_alarm(context, session, action.cluster, title, advice, item)
 
 

@@ -10,9 +10,10 @@ from triage.model.admin_api import IncidentSummary
 from triage.model.verdict import Verdict
 from triage.reports.slack.message import Message
 from triage.reports.slack.owners import Links, owner_message
+from triage.service import actions
 from triage.service.context import Context
 from triage.service.notify import outbox
-from triage.service.store.tables import AttemptRow, MessageRow, OptOutRow, StallRow
+from triage.service.store.tables import ActionRow, AttemptRow, MessageRow, OptOutRow, StallRow
 
 NOBODY = "none"
 OPTED_OUT = "not sent: the owner opted out"
@@ -62,6 +63,7 @@ def _message(
 ) -> Message:
     assert attempt.verdict is not None
     stall = session.get(StallRow, attempt.stall_id) if attempt.stall_id else None
+    ours = actions.find(session, ActionRow.state.in_(actions.CARRIED_OUT), incident_id=attempt.id)
     return owner_message(
         IncidentSummary.model_validate(attempt, from_attributes=True),
         Verdict.model_validate_json(attempt.verdict),
@@ -69,6 +71,7 @@ def _message(
         repeats,
         has_thread,
         stall.answer if stall else None,
+        is_requeued=any(action.kind != "cancel" for action in ours),
     )
 
 

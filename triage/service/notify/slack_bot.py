@@ -104,6 +104,7 @@ class SlackBot:
             ]
             return [_Destination(channel, private=False) for channel in channels if channel]
         own = self._address_of(to.user)
+        own = self._own(to.user) if own == "none" else own  # Such a user still hears of a hold.
         named = to.notify
         if named and "@" not in named and not _SLACK_ID.fullmatch(named):
             named = self._address_of(named)  # The job named another user of the cluster.

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from triage.model.actions.burn_in import BurnInOrder, BurnInReport
 from triage.model.policy import NO_ATTEMPT
+from triage.policy.host_events import LINK_FLAP
 from triage.reports.labels import age
 from triage.service import actions
 from triage.service.clock import DAY_S
@@ -126,6 +127,15 @@ def _fault_during(session: Session, action: ActionRow) -> str:
 def _why_a_person_must_release(context: Context, session: Session, row: QuarantineRow) -> str:
     if policy_inputs.is_paused(session) or context.settings.policy.mode != "enforce":
         return "automatic actions are paused"
+    link_trouble = policy_inputs.events(
+        session,
+        row.cluster,
+        HostEventRow.host == row.host,
+        HostEventRow.code.in_((LINK_FLAP, "network_fault")),
+        HostEventRow.seen_at > row.created_at - context.settings.policy.strike_window_s,
+    )
+    if link_trouble:
+        return "its links have had trouble, and a test on one host does not load those"
     probation_s = context.settings.burn_in.probation_days * DAY_S
     released_lately = select(QuarantineRow.id).where(
         QuarantineRow.cluster == row.cluster,

@@ -192,9 +192,10 @@ class StallRow(Base):
     messages_left: Mapped[int]  # What the owner's caps allowed when it was raised.
     incident_id: Mapped[int | None]  # The attempt that ended in it.
 
-    # If its job may be acted on. live/confirming.py explains the two times.
+    # If its job may be acted on. live/confirming.py explains the first two.
     worked_at: Mapped[float | None]
     confirmed_at: Mapped[float | None]
+    decided_at: Mapped[float | None]  # The last `confirmed_at` that has been decided on.
     answer: Mapped[str | None]  # Which of its message's buttons the owner has pressed.
 
     # Its verdict.
@@ -346,7 +347,7 @@ class ActionRow(Base):
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
-    key: Mapped[str] = mapped_column(unique=True)  # Its decision, such as "stall 3".
+    key: Mapped[str] = mapped_column(unique=True)  # Its decision, such as "incident 3".
     cluster: Mapped[str]
     kind: Mapped[ActionKind]
     target: Mapped[str]  # A host, or a job's id.

@@ -12,6 +12,7 @@ def upgrade() -> None:
         op.add_column(table, sa.Column("allows", sa.String(), nullable=False, server_default=""))
     op.add_column("stalls", sa.Column("worked_at", sa.Double(), nullable=True))
     op.add_column("stalls", sa.Column("confirmed_at", sa.Double(), nullable=True))
+    op.add_column("stalls", sa.Column("decided_at", sa.Double(), nullable=True))
     op.add_column("stalls", sa.Column("answer", sa.String(), nullable=True))
     op.add_column("quarantines", sa.Column("burn_in_id", sa.Integer(), nullable=True))
     op.add_column("quarantines", sa.Column("alarm_id", sa.Integer(), nullable=True))
