@@ -15,7 +15,7 @@ import threading
 import time
 from typing import IO
 
-from slurm_plugin.scontrol import scontrol, squeue
+from slurm_plugin.scontrol import Scontrol, parse_nodes, scontrol, squeue
 from triage.model.actions.burn_in import LIFELINE_S, BurnInOrder, BurnInReport
 from triage.util.errors import TriageError
 
@@ -50,6 +50,11 @@ class SlurmBurnInRunner:
 
     def reboot(self, host: str) -> BurnInReport | None:
         """With neither ASAP nor a next state, the node comes back drained, under our reason."""
+        [node] = parse_nodes(scontrol("show", "node", host))
+        # Slurm adds these words to the reason. If it finds them there, it replaces the whole of it.
+        ours, has_rebooted, _ = node.reason.partition(" : reboot issued")
+        if has_rebooted:
+            Scontrol().set_state(host, "DRAIN", ours)
         try:
             scontrol("reboot", host)
         except TriageError as error:

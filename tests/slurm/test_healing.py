@@ -17,6 +17,7 @@ from tests.slurm.jobs import (
     wait_for_start,
 )
 from tests.support.waiting import eventually
+from triage.util.ranges import unfold_hosts
 
 pytestmark = pytest.mark.slurm
 
@@ -39,6 +40,10 @@ def actions_on(cluster, job):
     return [(a["kind"], a["state"]) for a in listed if a["job_id"] == job]
 
 
+def nodes_of(cluster, job):
+    return unfold_hosts(cluster.job_field(job, "NodeList"))
+
+
 def steps_in(log):
     return re.findall(r"(?m)^\w+ \w+ step \d+$", log.read_text())
 
@@ -58,7 +63,7 @@ def test_a_job_that_hangs_on_a_faulty_node_finishes_from_its_checkpoint_on_other
     eventually(lambda: cluster.messages(without_consent, OWNER), 180)
     [alarm] = eventually(lambda: cluster.messages(task, OWNER))
     assert "it may be requeued" in alarm and cluster.job_field(task, "RestartCnt") == "0"
-    faulty = cluster.run("scontrol", "show", "hostnames", cluster.job_field(task, "NodeList"))[-2:]
+    faulty = nodes_of(cluster, task)[1]
     log_in_kernel(cluster, faulty)
 
     eventually(lambda: cluster.job_field(task, "RestartCnt") == "1")
@@ -71,8 +76,7 @@ def test_a_job_that_hangs_on_a_faulty_node_finishes_from_its_checkpoint_on_other
     assert cluster.job_state(task) == "COMPLETED"
     assert steps_in(log) == ["starting at step 5", "finished after step 9"]
     assert steps_in(log.with_suffix(".out.restart-0")) == ["starting at step 0"]
-    ran_on = cluster.run("scontrol", "show", "hostnames", cluster.job_field(task, "NodeList"))
-    assert set(ran_on.split()) == {"n1", "n2", "n3"} - {faulty}
+    assert set(nodes_of(cluster, task)) == {"n1", "n2", "n3"} - {faulty}
     assert actions_on(cluster, job) == [("requeue", "done")]
     [incident] = cluster.incidents(job)
     assert (incident["cause"], incident["blamed_hosts"]) == ("hardware_fault", [faulty])
@@ -86,20 +90,19 @@ def test_a_job_that_a_machine_killed_is_requeued_and_one_that_was_cancelled_is_n
     died = f"{replay('gpu-off-the-bus', srun='srun --distribution=block')}{STARTED}\n"
     died += "until [ -e go ]; do sleep .1; done; exit 1"
     script = f'[ -z "$SLURM_RESTART_COUNT" ] || exit 0\n{died}'
-    options = ["--nodes=2", "--ntasks=4", "--exclude=n1", ALLOWS_REQUEUE]
-    job, cancelled = (cluster.submit(script, *options) for _ in range(2))
-    for each in (job, cancelled):
-        wait_for_start(cluster, each)
-    assert (
-        cluster.job_field(job, "NodeList") == cluster.job_field(cancelled, "NodeList") == "n[3-4]"
-    )
-    log_in_kernel(cluster, "n4")
+    options = ["--nodes=2", "--ntasks=4", ALLOWS_REQUEUE]
+    job = cluster.submit(script, *options)
+    wait_for_start(cluster, job)
+    nodes = nodes_of(cluster, job)
+    cancelled = cluster.submit(script, *options, f"--nodelist={','.join(nodes)}")
+    wait_for_start(cluster, cancelled)
+    log_in_kernel(cluster, nodes[1])
     cluster.run("scancel", cancelled, user="researcher")
     eventually(lambda: cluster.job_state(cancelled) == "CANCELLED")
     (cluster.work / "go").touch()
 
     eventually(lambda: cluster.job_state(job) == "COMPLETED")
-    assert cluster.job_field(job, "RestartCnt", "NodeList") == "1 n[2-3]"
+    assert cluster.job_field(job, "RestartCnt") == "1" and nodes[1] not in nodes_of(cluster, job)
     assert "Connection" in (cluster.work / f"slurm-{job}.out.restart-0").read_text()
     assert actions_on(cluster, job) == [("requeue", "done")]
     assert [incident["cause"] for incident in cluster.incidents(cancelled)] == ["hardware_fault"]

@@ -298,15 +298,22 @@ def test_a_stopped_job_is_let_go_though_the_service_stays_away(site, start, monk
 
 
 @on_one_database
-def test_a_requeue_that_no_controller_finishes_is_told_to_all_and_stays_open(site, start):
+def test_a_requeue_that_cannot_be_finished_is_told_to_all_and_stays_open(site, start, monkeypatch):
+    def refuse(_):
+        raise TriageError("Access/permission denied")
+
     job = start()
     job.hang_for_long()
-    job.wait(progress.CARRIED_OUT_WITHIN_S + 1)
-    job.settle()
-    job.settle()
+    with monkeypatch.context() as patch:
+        patch.setattr(site.scheduler.job_verbs, "start_again", refuse)
+        job.end()
+        job.wait(progress.CARRIED_OUT_WITHIN_S)
+        job.settle()
+        job.settle()
     assert site.told_admins() == ["Jobs may be left held or suspended (simulated)"]
     assert titles(site)[-1] == "Job 7 may be left held or suspended"
+    assert last_message(site).endswith("Access/permission denied.")
 
     new_controller(site, acts_on_jobs=True)
-    job.end()
-    assert state_of(job) == ("pending", 1) and "Job 7 was requeued" in titles(site)
+    job.settle()
+    assert (state_of(job), titles(site)[1:]) == (("pending", 1), ["Job 7 was requeued"])
