@@ -33,6 +33,7 @@ burn_in.commands.site = ["sh", "-c", "hostname; id -un; . /var/tmp/burn-in.sh"]
 def _healing(_running_cluster):
     with configured(_running_cluster, SETTINGS), watching(_running_cluster, ["n1", "n2", "n3"]):
         yield
+    _running_cluster.run(*TRIAGE, "flush", node="n4")  # As its unit would, after a reboot.
 
 
 def actions_on(cluster, job):
@@ -134,7 +135,8 @@ def test_a_burn_in_waits_for_the_job_and_a_reboot_and_only_a_pass_releases_the_n
     script.write_text("exit 0")
     [entry] = cluster.triage("quarantine", "test", "n4", "--wait")
     assert entry["burn_in"]["state"] == "passed"
-    eventually(lambda: cluster.states()["n4"] == "idle" and not cluster.files_on_nodes())
+    eventually(lambda: cluster.states()["n4"] == "idle")
+    assert not list(cluster.root.glob("disk/n4/nccl-triage/jobs/*"))
     told = json.loads((cluster.root / "messages.json").read_text())
     titles = [m["text"].splitlines()[0] for m in told if m["channel"] == ADMINS]
     assert "Burn-in failed" in titles
