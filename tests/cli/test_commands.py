@@ -110,6 +110,8 @@ def test_in_a_terminal_the_demo_ends_by_serving_the_review_page():
     ("text", "env", "expected"),
     [
         ("[service]\nprot = 1", {}, "service.prot"),
+        ("[burn_in]\ncommands.burn = 'gpu_burn 300'", {}, 'commands.NAME = ["program"'),
+        ("[slack]\napp_token_file = '/app'", {}, "token_file is needed for buttons"),
         ("[service]\nport = 70000", {}, "service.port"),
         ("[servce]\nport = 1", {}, "did you mean service"),
         ("[node]\nkernel_lg = 'x'", {}, "node.kernel_lg"),

@@ -140,6 +140,7 @@ def test_a_test_that_is_missing_or_skipped_is_no_pass(host):
     )
     skips = own | {"skips": ["sh", "-c", "echo no IB; exit 77"]}
     assert outcome(host, commands=skips) == ("could_not_test", "skips: it exited with 77: no IB")
+    assert outcome(host, commands={"own": ["sh", "-c", "gpu_burn 300"]})[0] == "could_not_test"
     assert outcome(host, commands=skips | {"fails": ["false"]})[0] == "failed"
 
 

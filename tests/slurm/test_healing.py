@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tests.slurm.agents import configured, watching
+from tests.slurm.cluster import TRIAGE
 from tests.slurm.jobs import (
     ADMINS,
     ALLOWS_REQUEUE,

@@ -102,6 +102,19 @@ def test_a_button_is_offered_and_taken_only_while_it_applies(site, start, slack)
     assert list(slack.buttons("D-U1", -1)) == ["It is not stuck"]
 
 
+@on_one_database
+def test_a_click_while_the_admins_have_paused_is_shown_and_can_be_made_again(site, start, slack):
+    job = start(allows="")
+    job.hang()
+    requeue = slack.buttons("D-U1")["Requeue"]
+    site.admin.post("/pause", {"paused": True}, dict)
+    for _ in range(2):
+        assert "have paused" in slack.refusal(OWNER, requeue)
+    assert done(site) == [("7", "requeue", "withheld")]
+    site.admin.post("/pause", {"paused": False}, dict)
+    slack.press(OWNER, requeue, lambda: job.queued.state == "held")
+
+
 def test_an_admin_confirms_tests_and_releases_and_the_message_says_who(site, slack):
     site.run("1", SAMPLES / "gpu-off-the-bus")
     first = slack.buttons("C-ADMINS")

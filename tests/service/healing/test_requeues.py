@@ -61,15 +61,14 @@ def test_a_confirmed_stall_is_requeued_once_its_evidence_is_in_and_its_thread_sa
 
 
 @on_one_database
-@pytest.mark.parametrize(
-    ("allows", "is_enabled"), [("", True), ("none", True), ("requeue,cancel", False)]
-)
+@pytest.mark.parametrize(("allows", "is_enabled"), [("", True), ("requeue,cancel", False)])
 def test_without_both_consents_nothing_is_done_or_promised(site, start, allows, is_enabled):
     site.configure("healing", enabled=is_enabled)
     job = start(allows=allows)
     job.hang_for_long()
     assert (state_of(job), done(site)) == (UNTOUCHED, [])
     assert "nccl-triage will not end it" in last_message(site)
+    assert ("nccl-triage-allow=" in last_message(site)) == is_enabled
 
 
 @on_one_database
@@ -108,37 +107,45 @@ def test_a_mismatch_is_never_requeued_and_is_cancelled_if_allowed(site, start, a
     assert state_of(job) == (("cancelled", 0) if expected else UNTOUCHED)
 
 
+def traceback(rank, exception):
+    return (
+        f"[rank{rank}]: Traceback (most recent call last):\n"
+        f'[rank{rank}]:   File "/work/train.py", line 90, in <module>\n'
+        f'[rank{rank}]:   File "/work/train.py", line 41, in load\n'
+        f"[rank{rank}]: {exception}\n"
+    )
+
+
+OWN = traceback(2, "KeyError: 'label'")
+LOST_ITS_WORKER = traceback(2, "RuntimeError: DataLoader worker (pid(s) 42) exited unexpectedly")
+PEER = traceback(0, "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer")
+STOP = (
+    "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-06-09T03:14:15 DUE TO JOB REQUEUE ***\n"
+)
+
+
 @on_one_database
 @pytest.mark.parametrize(
-    ("allows", "kind", "state"),
-    [("requeue", "hold", "held"), ("requeue,cancel", "cancel", "cancelled")],
+    ("text", "allows", "kind", "state"),
+    [
+        (OWN + STOP + PEER, "requeue", "hold", "held"),
+        (OWN + STOP, "requeue,cancel", "cancel", "cancelled"),
+        (STOP + OWN + PEER, "requeue,cancel", "requeue", "pending"),
+        (LOST_ITS_WORKER + PEER, "requeue,cancel", "requeue", "pending"),
+        (traceback(2, "RuntimeError: CUDA error: unknown") + STOP, "requeue", "requeue", "pending"),
+    ],
+    ids=["before the stop", "and may be cancelled", "after it", "at no known time", "of a device"],
 )
-def test_a_stall_that_its_log_shows_to_be_an_exception_does_not_run_again(
-    site, start, allows, kind, state
+def test_only_an_exception_of_its_own_from_before_the_stop_keeps_a_job_from_running_again(
+    site, start, text, allows, kind, state
 ):
-    def facts(node):
-        return JobFacts(lines=raised_on_rank_2(), logs_read=1) if node == "n1" else JobFacts()
-
-    job = start(allows=allows)
-    job.hang_for_long()
-    job.end(facts=facts)
-    assert (state_of(job), done(site)) == ((state, 1), [("7", kind, "done")])
-    assert "would only come back" in last_message(site) and "KeyError" in last_message(site)
-
-
-def raised_on_rank_2():
-    text = """\
-[rank2]: Traceback (most recent call last):
-[rank2]:   File "/work/train.py", line 90, in <module>
-[rank2]:     main()
-[rank2]:   File "/work/train.py", line 41, in load
-[rank2]:     return batch["label"]
-[rank2]: KeyError: 'label'
-[rank0]: Watchdog caught collective operation timeout
-"""
     log = JobLog("job.log", Catalogue())
     log.read(enumerate(text.splitlines(), 1))
-    return log.lines
+    job = start(allows=allows)
+    job.hang_for_long()
+    job.end(facts=lambda node: JobFacts(lines=log.lines if node == "n1" else [], logs_read=1))
+    assert (state_of(job), done(site)) == ((state, 1), [("7", kind, "done")])
+    assert ("Rank 2 had raised KeyError: 'label'" in last_message(site)) == (kind != "requeue")
 
 
 @on_one_database

@@ -24,6 +24,7 @@ FATES = ("caught", "unknown", "uncaught")
 _CLASSES: list[tuple[ExceptionClass, str]] = [
     ("after_effect", r"killed by signal: (?:Terminated|Interrupt|Hangup)"),
     ("after_effect", r"^KeyboardInterrupt|\bSIG(?:TERM|INT)\b"),
+    ("after_effect", r"\bSIGTERMException|\bSignalException: Process \d+ got signal"),
     ("after_effect", r"timeout caused pair closure"),  # Release 0.1 reports it as an exception.
     ("out_of_memory", r"out of memory|OutOfMemoryError|^MemoryError|STATUS_ALLOC_FAILED"),
     # The device only reports these. They are the job's own assertion, or its wrong set-up.

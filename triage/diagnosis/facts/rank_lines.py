@@ -67,9 +67,9 @@ class LogFacts:
         return id(line) not in after_crash and not self.follows_a_timeout(line)
 
     def precedes_a_stop(self, line: LogLine) -> bool:
-        """Return whether a kill was logged before the job was told to stop, in the same file.
+        """Return whether a kill or an exception stands before the job's stop, in the same file.
 
-        The kills that follow a stop have been dropped, so it is enough that the file has a stop.
+        Those that follow a stop have been dropped, so it is enough that the file has a stop.
         """
         return any(stop.file == line.file for kind in STOPS for stop in self.of_kind[kind])
 

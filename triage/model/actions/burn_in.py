@@ -6,7 +6,7 @@ keeps the report with the host's entry.
 
 from typing import Annotated, Literal, Protocol, Self, runtime_checkable
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 
 from triage.model.fields import Line, Name
 from triage.util.text import printable
@@ -32,6 +32,13 @@ class BurnInSettings(BaseModel, extra="forbid", frozen=True):
     reboot_first: bool = False
     release_on_pass: bool = False
     probation_days: Annotated[float, Field(gt=0, le=90)] = 7
+
+    @field_validator("commands", mode="before")
+    @classmethod
+    def _require_lists(cls, given: object) -> object:
+        if isinstance(given, dict) and all(isinstance(each, list) for each in given.values()):
+            return given
+        raise ValueError('expected a list for each test: commands.NAME = ["program", "argument"]')
 
 
 class BurnInTest(BaseModel):

@@ -75,12 +75,8 @@ def read(finished: Finished, may_skip: Collection[str]) -> tuple[BurnInOutcome, 
         if result
     ]
     failures = [(name, result) for name, result in results if result.status == "Fail"]
-    # A test's summary repeats the status of its GPUs, and may lack their warnings.
-    excused = {name for name, result in failures if result.is_of_the_configuration}
-    for name, result in failures:
-        is_repeated = name in excused and result.gpu is None and not result.warnings
-        if not (result.is_of_the_configuration or is_repeated):
-            return "failed", _describe(name, result)
+    if of_hardware := _of_the_hardware(failures):
+        return "failed", _describe(*of_hardware[0])
     has_unread_failure = finished.exit_code == _A_TEST_FAILED and not failures
     if finished.exit_code == _GPU_MUST_BE_ISOLATED or has_unread_failure:
         return "failed", f"it exited with {finished.exit_code}, which means that a test failed"
@@ -95,6 +91,17 @@ def read(finished: Finished, may_skip: Collection[str]) -> tuple[BurnInOutcome, 
     if passed := {name for name, result in results if result.status == "Pass"}:
         return "passed", f"{len(passed)} of its tests passed"
     return "could_not_test", "it reported no test that ran"
+
+
+def _of_the_hardware(failures: list[tuple[str, _Result]]) -> list[tuple[str, _Result]]:
+    """A test's summary repeats its GPUs' status without their warnings, so those decide."""
+    explained = {name for name, result in failures if result.warnings}
+    telling = [
+        (name, result)
+        for name, result in failures
+        if result.gpu is not None or result.warnings or name not in explained
+    ]
+    return [(name, result) for name, result in telling if not result.is_of_the_configuration]
 
 
 def _parse(finished: Finished) -> _Diagnostic:

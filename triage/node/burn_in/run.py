@@ -19,7 +19,9 @@ from triage.node.checks.run import run_checks
 from triage.node.host import rdma_counters
 from triage.util.text import printable
 
-SKIPPED = 77  # A site's command exits with this if it could not test, as in automake.
+# A site's command exits with 77 if it skips its test, as in automake. A shell exits with the other
+# two if it cannot run a program.
+_NOT_TESTED = (77, 126, 127)
 _DOCTOR = "doctor"
 _NO_LOAD = (
     "no test put a load on the GPUs; install dcgmi or all_reduce_perf, or set burn_in.commands"
@@ -94,7 +96,7 @@ def _load_tests(
 def _read_exit_code(finished: Finished) -> tuple[BurnInOutcome, str]:
     if finished.exit_code == 0:
         return "passed", "it exited with 0"
-    outcome: BurnInOutcome = "could_not_test" if finished.exit_code == SKIPPED else "failed"
+    outcome: BurnInOutcome = "could_not_test" if finished.exit_code in _NOT_TESTED else "failed"
     return outcome, f"it exited with {finished.exit_code}: {finished.last_line}"
 
 

@@ -35,6 +35,11 @@ _IF_IT_IS_MEANT = (
     "If this pause is meant, set NCCL_TRIAGE_WAIT_S=300 in the job's environment for a longer "
     "wait, or NCCL_TRIAGE_WATCH=0 to switch the watching off."
 )
+_HOW_TO_CONSENT = (
+    "A job can allow its own requeue or cancel, and this one allows neither. On Slurm, that takes "
+    "--comment=nccl-triage-allow=requeue,cancel. On Kubernetes, the annotation is "
+    "nccl-triage/allow."
+)
 _UNFINISHED = (
     "nccl-triage began to act on it, and has not been able to finish. The admins have been told. "
     "You can release or resume the job yourself."
@@ -60,6 +65,7 @@ class StallNotes(NamedTuple):
     is_last: bool = False  # A cap on the owner's messages is reached.
     job_has_ended: bool = False
     remedy: JobVerb | None = None  # What is done to the job once the hang is confirmed.
+    could_consent: bool = False  # The site acts on jobs, and this one allows nothing.
     answer: str | None = None  # The button that the owner has pressed.
 
 
@@ -75,7 +81,7 @@ def owner_message(
     """Tell an owner about an incident. `repeats` counts later failures of its crash loop.
 
     `answer` is the button that the owner pressed while the job hung. `is_requeued` says that we
-    have requeued or held the job, or are about to.
+    have requeued the job, or are about to.
     """
     lines = [f"{_job_name(incident)}: {verdict.summary}"]
     if incident.stall_id is not None:
@@ -119,6 +125,8 @@ def stall_message(stall: Stall, verdict: Verdict, links: Links, notes: StallNote
         outcome = _WENT_ON_UNSEEN if went_on_unseen else _STALL_OUTCOMES[stall.state]
         lines = [f"{_job_name(stall)}: {outcome}"]
         lines.append(f"At the time: {verdict.summary}")
+    if stall.state == "hanging" and notes.could_consent:
+        lines.append(_HOW_TO_CONSENT)
     if stall.state in ("hanging", "resumed"):
         lines.append(_IF_IT_IS_MEANT)
     if notes.answer:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sqlalchemy.orm import Session
 
 from triage.diagnosis.live.judge import Hang
+from triage.model.actions.jobs import JobVerb
 from triage.model.admin_api import AdminCommand
 from triage.reports.slack import buttons
 from triage.service.context import Context
@@ -65,15 +66,18 @@ def _answer_stall(context: Context, session: Session, stall: StallRow, verb: str
         return "This message has been answered already."
     if verb not in stall_messages.open_answers(context, session, stall, hang.verdict):
         return "That no longer applies to this attempt of the job."
-    stall.answer = verb
     deciding.call_off_waiting(context, session, stall, "Its owner had answered meanwhile.")
     if verb == "not_stuck":
+        stall.answer = verb
         running = session.get_one(RunningRow, stall.running_id)
         running.known_pauses = [*running.known_pauses, hang.place]
         stalls.close(context, session, stall, "resumed")
-    else:
-        deciding.on_click(context, session, stall, "requeue" if verb == "requeue" else "cancel")
-        stall_messages.tell_owner(context, session, stall)
+        return ""
+    kind: JobVerb = "requeue" if verb == "requeue" else "cancel"
+    if withheld := deciding.on_click(context, session, stall, kind):
+        return withheld  # The buttons stay, for when the guard has lifted.
+    stall.answer = verb
+    stall_messages.tell_owner(context, session, stall)
     return ""
 
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from slack_sdk import WebClient
-from slack_sdk.errors import SlackClientError
+from slack_sdk.errors import SlackApiError
 from slack_sdk.socket_mode.builtin import SocketModeClient
 from slack_sdk.socket_mode.client import BaseSocketModeClient
 from slack_sdk.socket_mode.request import SocketModeRequest
@@ -66,8 +66,9 @@ def listening(context: Context) -> Iterator[None]:
     def stay_connected() -> None:
         try:
             client.connect_to_new_endpoint()  # It does nothing while there is a connection.
-        except SlackClientError as error:
-            raise TriageError(" ".join(str(error).split())) from error
+        except SlackApiError as error:
+            said = error.response.get("error")
+            raise TriageError(f"Slack said {said}; check slack.app_token_file") from error
 
     client.socket_mode_request_listeners.append(take)
     stop = threading.Event()

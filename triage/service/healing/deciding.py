@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from triage.diagnosis.live.judge import Hang
+from triage.diagnosis.live.own_exception import own_exception
 from triage.model.actions.consent import Consent
 from triage.model.actions.jobs import HAS_ENDED, JobVerb
 from triage.model.evidence import Evidence
@@ -25,6 +26,7 @@ from triage.util.text import printable
 # By then the job's owner may have submitted it again, and Slurm has forgotten it.
 REQUEUED_WITHIN_S = 600
 _TRIES = 3  # On one stall. Each is a message to the owner.
+_CARRIED_OUT = ActionRow.state.in_(actions.CARRIED_OUT)
 _CRASH_LOOP = f"{healing.CRASH_LOOP_LENGTH} attempts in a row have failed in the same way."
 _WOULD_COME_BACK = "What it left shows a fault that would only come back."
 
@@ -46,9 +48,9 @@ def on_confirmed_stalls(context: Context) -> None:
 
 def _on_confirmed_stall(context: Context, session: Session, stall: StallRow) -> None:
     running = session.get_one(RunningRow, stall.running_id)
-    if running.has_ended or _actions_on(session, running):
+    if running.has_ended or _is_being_acted_on(session, running):
         return  # Another of its worlds may have been confirmed first.
-    so_far = actions.find(session, stall_id=stall.id)
+    so_far = actions.find(session, stall_id=stall.id, by_click=False)
     if so_far and not _is_worth_another_try(context, session, so_far):
         return
     hang = Hang.model_validate_json(stall.hang)
@@ -65,14 +67,23 @@ def _is_worth_another_try(context: Context, session: Session, so_far: list[Actio
     return not _decision_on(context, session, last).withheld
 
 
-def on_click(context: Context, session: Session, stall: StallRow, kind: JobVerb) -> None:
-    """Add what the owner has asked for. No cap applies to it, and it needs no confirming."""
-    hang = Hang.model_validate_json(stall.hang)
-    action = _add_for_stall(context, session, f"click on stall {stall.id}", kind, stall, hang)
+def on_click(context: Context, session: Session, stall: StallRow, kind: JobVerb) -> str:
+    """Add what the owner has asked for, and return why it is withheld, if it is.
+
+    No cap applies to it, and it needs no confirming.
+    """
+    clicks = actions.find(session, stall_id=stall.id, by_click=True)
+    if clicks and (why := healing.stopped_by(inputs.switches(context, session, clicks[-1]))):
+        return why  # The owner's thread says so already.
+    key = f"click {len(clicks) + 1} on stall {stall.id}"
+    action = _add_for_stall(
+        context, session, key, kind, stall, Hang.model_validate_json(stall.hang)
+    )
     action.by_click = True
     action.who = f"{action.user} in Slack"
     if why := healing.stopped_by(inputs.switches(context, session, action)):
         progress.close(context, session, action, "withheld", why)
+    return why
 
 
 def call_off_waiting(context: Context, session: Session, stall: StallRow, why: str) -> None:
@@ -86,8 +97,8 @@ def on_incident(
     """Follow up on an action that ended this attempt, or requeue a job that a machine killed."""
     if stall := session.get(StallRow, row.stall_id) if row.stall_id else None:
         call_off_waiting(context, session, stall, HAS_ENDED.detail)
-    if ours := _actions_on(session, row):
-        _follow_up(ours[-1], row, verdict)
+    if action := _action_on(session, row):
+        _follow_up(session, action, row, verdict, evidence)
         owners.tell_owner(context, session, row)
         return
     key = f"incident {row.id}"
@@ -109,41 +120,52 @@ def _was_not_killed(evidence: Evidence) -> bool:
     return any(line.kind == "cancelled" for line in evidence.lines)
 
 
-def _follow_up(action: ActionRow, row: AttemptRow, verdict: Verdict) -> None:
-    """Tell an action that the attempt's evidence is saved, and what that has shown.
-
-    No snapshot holds the log. So only now may a stall turn out to be the job's own exception.
-    """
+def _follow_up(
+    session: Session, action: ActionRow, row: AttemptRow, verdict: Verdict, evidence: Evidence
+) -> None:
+    """Tell an action that the attempt's evidence is saved, and what that has shown."""
     action.incident_id = row.id
-    if action.state != "begun":
+    if action.state != "begun" or action.stall_id is None:
         return
     action.suspect_hosts = verdict.suspect_hosts
-    if action.kind == "requeue" and healing.would_come_back(verdict):
+    live = Hang.model_validate_json(session.get_one(StallRow, action.stall_id).hang).verdict
+    if action.kind == "requeue" and (fault := _fault_in_the_job(live, verdict, evidence)):
         wants_cancel = Consent.parse(row.allows).cancel and not action.by_click
         action.kind = "cancel" if wants_cancel else "hold"
-        action.reason = printable(f"{_WOULD_COME_BACK} {verdict.summary}", 1000)
+        action.reason = printable(f"{_WOULD_COME_BACK} {fault}", 1000)
 
 
-def _actions_on(session: Session, attempt: RunningRow | AttemptRow) -> list[ActionRow]:
-    """Return the actions on this attempt that are carried out, or about to be."""
-    same_id = actions.find(
-        session,
-        ActionRow.kind.in_(actions.ON_JOBS),
-        ActionRow.state.in_(actions.CARRIED_OUT),
-        cluster=attempt.cluster,
-        target=attempt.job_id,
-    )
-    return [action for action in same_id if _is_on(session, action, attempt)]
+def _fault_in_the_job(live: Verdict, final: Verdict, evidence: Evidence) -> str:
+    """Describe what shows, now that the job is stopped, that running it again would not help."""
+    if healing.died_of_the_machine(final):
+        return ""
+    if line := own_exception(live, evidence.lines):
+        return f"Rank {line.rank} had raised {line.text}"
+    # Any other death in the final verdict may be the work of our own signal.
+    is_not_our_doing = live.cause == "rank_died" or final.cause == "misconfiguration"
+    return final.summary if is_not_our_doing and healing.would_come_back(final) else ""
 
 
-def _is_on(session: Session, action: ActionRow, attempt: RunningRow | AttemptRow) -> bool:
-    stall = session.get(StallRow, action.stall_id) if action.stall_id else None
-    if isinstance(attempt, RunningRow):
-        return stall is not None and stall.running_id == attempt.id
-    if action.incident_id is not None or stall is None:
-        return action.incident_id == attempt.id
-    running = session.get_one(RunningRow, stall.running_id)
-    return identity.is_end_of(attempt, running, running.taken_at)
+def _is_being_acted_on(session: Session, running: RunningRow) -> bool:
+    its_stalls = select(StallRow.id).filter_by(running_id=running.id)
+    return bool(actions.find(session, _CARRIED_OUT, ActionRow.stall_id.in_(its_stalls)))
+
+
+def _action_on(session: Session, ended: AttemptRow) -> ActionRow | None:
+    """Return the action that is carried out on an attempt that has ended, if there is one.
+
+    One that was decided while the attempt ran knows only its stall, until `_follow_up` has run.
+    """
+    on_jobs = ActionRow.kind.in_(actions.ON_JOBS)
+    of_job = {"cluster": ended.cluster, "target": ended.job_id}
+    for action in actions.find(session, _CARRIED_OUT, on_jobs, **of_job):
+        if action.incident_id == ended.id:
+            return action
+        if action.incident_id is None and (stall := session.get(StallRow, action.stall_id)):
+            running = session.get_one(RunningRow, stall.running_id)
+            if identity.is_end_of(ended, running, running.taken_at):
+                return action
+    return None
 
 
 def _add_for_stall(

@@ -6,7 +6,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from triage.model.policy import Hang
-from triage.model.verdict import BUGS, Verdict
+from triage.model.verdict import BUGS, Signature, Verdict
 from triage.policy import healing
 from triage.policy.cluster_events import attempts_in_cluster_events
 from triage.service import actions
@@ -24,8 +24,8 @@ def signature_of(verdict: Verdict) -> str:
 
 def switches(context: Context, session: Session, action: ActionRow) -> healing.Switches:
     """A cluster event says nothing of a bug, and does not overrule the owner's click."""
-    is_a_bug = json.loads(action.signature)[0] in BUGS
-    heeds_events = not (is_a_bug or action.by_click)
+    cause = Signature(*json.loads(action.signature)).cause
+    heeds_events = not (cause in BUGS or action.by_click)
     return healing.Switches(
         enabled=context.settings.healing.enabled,
         observes=context.settings.policy.mode == "observe",
@@ -107,6 +107,7 @@ def _has_cluster_event(context: Context, session: Session, cluster: str) -> bool
         .where(RunningRow.cluster == cluster, StallRow.seen_at > since)
         .where(StallRow.state != "resumed", StallRow.cause.not_in(BUGS))
     )
+    # A stall's id is negated, so that it cannot be taken for an attempt's.
     hangs = [Hang(-stall_id, user, at, None) for stall_id, user, at in session.execute(stalls)]
     hangs += policy_inputs.hangs(session, cluster, since)
     return bool(attempts_in_cluster_events(hangs, policy))

@@ -63,6 +63,7 @@ def tell_owner(context: Context, session: Session, stall: StallRow) -> None:
         is_last=stall.messages_left == 1,
         job_has_ended=running.has_ended,
         remedy=healing.remedy(verdict, consent),
+        could_consent=context.settings.healing.enabled and not running.allows,
         answer=stall.answer,
     )
     links = Links(context.stall_url(stall.id), context.stall_opt_out_url(stall.id))

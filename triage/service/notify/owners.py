@@ -71,7 +71,7 @@ def _message(
         repeats,
         has_thread,
         stall.answer if stall else None,
-        is_requeued=any(action.kind != "cancel" for action in ours),
+        is_requeued=any(action.kind == "requeue" for action in ours),
     )
 
 

@@ -61,7 +61,10 @@ def _listed_rows(session: Session, command: AdminCommand) -> list[QuarantineRow]
     rows = [row for row in entries.open_rows(session, command.cluster) if row.host in wanted]
     if command.verb == "confirm":
         rows = [row for row in rows if row.state != "releasing"]
-    _require_each_once(wanted, [row.host for row in rows], "not on the quarantine list")
+    problem = "not on the quarantine list"
+    if command.verb == "test":
+        problem += ", where `quarantine add` would put it"
+    _require_each_once(wanted, [row.host for row in rows], problem)
     return rows
 
 
