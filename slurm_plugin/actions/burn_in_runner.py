@@ -50,9 +50,8 @@ class SlurmBurnInRunner:
 
     def reboot(self, host: str) -> BurnInReport | None:
         """With neither ASAP nor a next state, the node comes back drained, under our reason."""
-        [node] = parse_nodes(scontrol("show", "node", host))
         # Slurm adds these words to the reason. If it finds them there, it replaces the whole of it.
-        ours, has_rebooted, _ = node.reason.partition(" : reboot issued")
+        ours, has_rebooted, _ = _reason_of(host).partition(" : reboot issued")
         if has_rebooted:
             Scontrol().set_state(host, "DRAIN", ours)
         try:
@@ -65,6 +64,8 @@ class SlurmBurnInRunner:
 
     def run(self, order: BurnInOrder) -> BurnInReport | None:
         if order.id not in self._sruns:
+            if order.reboot_first and "reboot timed out" in _reason_of(order.host):
+                return BurnInReport.could_not_test("Slurm did not see it reboot in time")
             self._sruns[order.id] = _Srun(order.host)
         return self._sruns[order.id].report()
 
@@ -121,6 +122,11 @@ class _Srun:
             while True:
                 self._process.stdin.write(b"\n")
                 time.sleep(LIFELINE_S / 10)
+
+
+def _reason_of(host: str) -> str:
+    [node] = parse_nodes(scontrol("show", "node", host))
+    return node.reason
 
 
 def _text_of(file: IO[bytes]) -> str:

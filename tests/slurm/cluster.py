@@ -59,7 +59,9 @@ SLURM_CONF_OF = {
     "prefix": "",
 }
 # A node ends with its slurmd. boot.sh starts the next one as after a boot.
-REBOOT = "#!/bin/sh\necho reboot | tee /var/tmp/booting >>/var/tmp/reboots; pkill -KILL -x slurmd\n"
+REBOOT = (
+    "#!/bin/sh\necho reboot | tee /var/tmp/booting >>/var/tmp/reboots; pkill -KILL -f ^slurmd\n"
+)
 SYSTEMD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 SETTINGS = """
 capture_stacks = true
