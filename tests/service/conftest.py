@@ -21,7 +21,7 @@ from triage.model.node_report import Attempt, FaultAlert, HostFacts
 from triage.service import app
 from triage.service.clock import Clock
 from triage.service.context import Context
-from triage.service.healing import deciding, progress
+from triage.service.healing import progress, stalled_jobs
 from triage.service.incidents import analysis
 from triage.service.live import judging
 from triage.service.notify import outbox
@@ -77,7 +77,7 @@ class Site:
         analysis.analyse_due(self.context)
         apply_policy.evaluate_strikes(self.context)
         if self.context.settings.healing.enabled:
-            deciding.on_confirmed_stalls(self.context)
+            stalled_jobs.on_confirmed_stalls(self.context)
             progress.review(self.context)
         self.controller.step()
         outbox.send_due(self.context, slack_for(self.slack_settings, self.clock))

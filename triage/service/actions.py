@@ -25,6 +25,8 @@ from triage.service.store.tables import ActionRow
 
 OPEN: tuple[ActionState, ...] = ("waiting", "begun")
 CARRIED_OUT: tuple[ActionState, ...] = (*OPEN, "done")  # Or about to be.
+IS_CARRIED_OUT = ActionRow.state.in_(CARRIED_OUT)
+HAS_BEGUN = ActionRow.state.in_(("begun", "done"))
 ON_JOBS: tuple[ActionKind, ...] = ("requeue", "hold", "cancel")
 
 log = logging.getLogger(__name__)

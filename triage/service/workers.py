@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError
 
 from triage.service import coverage, retention
 from triage.service.context import Context
-from triage.service.healing import deciding, progress
+from triage.service.healing import progress, stalled_jobs
 from triage.service.incidents import analysis
 from triage.service.leader import LeaderLock
 from triage.service.live import judging
@@ -41,7 +41,7 @@ def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
     threads = [
         start("analysing", lambda: analysis.analyse_due(context, lock.held), 0.2),
         start("judging running jobs", lambda: judging.judge_due(context, lock.held), 0.5),
-        start("deciding on stuck jobs", lambda: deciding.on_confirmed_stalls(context), 0.5),
+        start("deciding on stuck jobs", lambda: stalled_jobs.on_confirmed_stalls(context), 0.5),
         start("reviewing actions on jobs", lambda: progress.review(context), 2),
         start("reviewing burn-ins", lambda: burn_ins.give_up_on_overdue(context), 10),
         start("sending messages", lambda: outbox.send_due(context, messenger, lock.held), 0.2),

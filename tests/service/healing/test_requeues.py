@@ -15,7 +15,7 @@ from triage.model.node_report import JobFacts
 from triage.readers.job_log.reader import JobLog
 from triage.readers.known_issues.catalogue import Catalogue
 from triage.reports.labels import headline
-from triage.service.healing import deciding, progress
+from triage.service.healing import progress, stalled_jobs
 from triage.service.live import judging
 from triage.util.errors import TriageError
 
@@ -32,7 +32,7 @@ def decided_and_not_begun(job):
     job.wait(CONFIRM_S)
     job.send(*map(job.quiet, NODES))
     judging.judge_due(job.site.context)
-    deciding.on_confirmed_stalls(job.site.context)
+    stalled_jobs.on_confirmed_stalls(job.site.context)
     assert done(job.site) == [("7", "requeue", "waiting")]
 
 

@@ -13,7 +13,7 @@ from triage.model.actions.jobs import JobVerb
 from triage.model.admin_api import AdminCommand
 from triage.reports.slack import buttons
 from triage.service.context import Context
-from triage.service.healing import deciding
+from triage.service.healing import stalled_jobs
 from triage.service.live import messages as stall_messages
 from triage.service.live import stalls
 from triage.service.notify.slack_bot import SlackBot
@@ -66,7 +66,7 @@ def _answer_stall(context: Context, session: Session, stall: StallRow, verb: str
         return "This message has been answered already."
     if verb not in stall_messages.open_answers(context, session, stall, hang.verdict):
         return "That no longer applies to this attempt of the job."
-    deciding.call_off_waiting(context, session, stall, "Its owner had answered meanwhile.")
+    stalled_jobs.call_off_waiting(context, session, stall, "Its owner had answered meanwhile.")
     if verb == "not_stuck":
         stall.answer = verb
         running = session.get_one(RunningRow, stall.running_id)
@@ -74,7 +74,7 @@ def _answer_stall(context: Context, session: Session, stall: StallRow, verb: str
         stalls.close(context, session, stall, "resumed")
         return ""
     kind: JobVerb = "requeue" if verb == "requeue" else "cancel"
-    if withheld := deciding.on_click(context, session, stall, kind):
+    if withheld := stalled_jobs.on_click(context, session, stall, kind):
         return withheld  # The buttons stay, for when the guard has lifted.
     stall.answer = verb
     stall_messages.tell_owner(context, session, stall)

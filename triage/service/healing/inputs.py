@@ -41,7 +41,7 @@ def history(context: Context, session: Session, action: ActionRow) -> healing.Hi
     requeues_last_hour = select(func.count()).where(
         ActionRow.cluster == action.cluster,
         ActionRow.kind == "requeue",
-        ActionRow.state.in_(actions.CARRIED_OUT),
+        actions.IS_CARRIED_OUT,
         ActionRow.created_at > now - 3600,
         ActionRow.id != action.id,
     )

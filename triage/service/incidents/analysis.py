@@ -19,7 +19,7 @@ from triage.model.facts.scheduler import SchedulerFacts
 from triage.model.verdict import Verdict
 from triage.policy.cluster_events import attempts_in_cluster_events
 from triage.service.context import Context
-from triage.service.healing import deciding
+from triage.service.healing import ended_jobs
 from triage.service.incidents.crash_loops import first_incident_of_loop
 from triage.service.incidents.merge_reports import merge_reports
 from triage.service.live.endings import LastAlarm
@@ -95,7 +95,7 @@ def _analyse(context: Context, attempt_id: int) -> None:
             if post_mortem:  # Nothing that a snapshot showed may count against a host.
                 _apply_policy(context, session, row, post_mortem, evidence)
             tell_owner(context, session, row)
-            deciding.on_incident(context, session, row, verdict, evidence)
+            ended_jobs.on_incident(context, session, row, verdict, evidence)
 
 
 def _diagnose_safely(evidence: Evidence) -> Verdict:

@@ -18,7 +18,7 @@ from triage.service.context import Context
 from triage.service.live import stalls, stored_snapshots, views
 from triage.service.live.stored_snapshots import StoredSnapshot
 from triage.service.notify import outbox
-from triage.service.store.tables import ActionRow, AttemptRow, RunningRow, StallRow, WorldRow
+from triage.service.store.tables import AttemptRow, RunningRow, StallRow, WorldRow
 
 # A job ends a while after its ranks have died, or after its nodes were last heard. One that runs on
 # for longer than this did not end of that stall.
@@ -73,8 +73,7 @@ class LastAlarm:
             return None
         worlds = select(WorldRow).filter_by(running_id=stall.running_id, name=stall.world)
         world = session.scalar(worlds)
-        was_begun = ActionRow.state.in_(("begun", "done"))
-        was_ended_by_us = bool(actions.find(session, was_begun, stall_id=stall.id))
+        was_ended_by_us = bool(actions.find(session, actions.HAS_BEGUN, stall_id=stall.id))
         if world is None or world.due_at is None or stall.state not in stalls.MAY_STAND:
             return cls(stall, [], was_ended_by_us)
         return cls(stall, stored_snapshots.of_world(session, world.id), was_ended_by_us)

@@ -17,7 +17,7 @@ from triage.service.clock import DAY_S
 from triage.service.context import Context
 from triage.service.live import views
 from triage.service.notify import outbox, owners
-from triage.service.store.tables import ActionRow, RunningRow, StallRow
+from triage.service.store.tables import RunningRow, StallRow
 
 FOR_A_JOB_IN_A_DAY = 5  # The tasks of an array count as one job.
 FOR_A_USER_IN_AN_HOUR = 10
@@ -78,7 +78,7 @@ def open_answers(
     context: Context, session: Session, stall: StallRow, verdict: Verdict
 ) -> list[str]:
     """Return the buttons that the owner may press now."""
-    was_acted_on = actions.find(session, ActionRow.state.in_(("begun", "done")), stall_id=stall.id)
+    was_acted_on = actions.find(session, actions.HAS_BEGUN, stall_id=stall.id)
     has_ended = session.get_one(RunningRow, stall.running_id).has_ended
     if stall.state != "hanging" or stall.answer or was_acted_on or has_ended:
         return []

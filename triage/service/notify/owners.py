@@ -13,7 +13,7 @@ from triage.reports.slack.owners import Links, owner_message
 from triage.service import actions
 from triage.service.context import Context
 from triage.service.notify import outbox
-from triage.service.store.tables import ActionRow, AttemptRow, MessageRow, OptOutRow, StallRow
+from triage.service.store.tables import AttemptRow, MessageRow, OptOutRow, StallRow
 
 NOBODY = "none"
 OPTED_OUT = "not sent: the owner opted out"
@@ -63,7 +63,7 @@ def _message(
 ) -> Message:
     assert attempt.verdict is not None
     stall = session.get(StallRow, attempt.stall_id) if attempt.stall_id else None
-    ours = actions.find(session, ActionRow.state.in_(actions.CARRIED_OUT), incident_id=attempt.id)
+    ours = actions.find(session, actions.IS_CARRIED_OUT, incident_id=attempt.id)
     return owner_message(
         IncidentSummary.model_validate(attempt, from_attributes=True),
         Verdict.model_validate_json(attempt.verdict),
