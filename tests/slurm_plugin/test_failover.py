@@ -12,6 +12,8 @@ from slurm_plugin.scheduler import Slurm
 from slurm_plugin.slurm_config import SlurmConfig
 from triage.controller.loop import Controller
 from triage.demo.simulated import SimulatedScheduler
+from triage.demo.simulated_actions import QueuedJob
+from triage.model.actions.jobs import JobAction
 from triage.model.scheduler import Action
 from triage.settings.schema import Settings
 from triage.util.errors import TriageError
@@ -53,6 +55,9 @@ def test_a_controller_that_cannot_read_the_heartbeat_does_not_guess(in_charge, t
         in_charge()
 
 
+REQUEUE = JobAction(id=1, kind="requeue", job_id="7", restart=0, key="", user="researcher")
+
+
 class FailsOverWhileListing(SimulatedScheduler):
     def __init__(self, at_listing):
         super().__init__(["n1"])
@@ -71,7 +76,8 @@ class ServiceWithADrain:
         self.posted = []
 
     def get(self, path, kind):
-        return {"/actions": [DRAIN], "/silence": 0}[path]
+        on_job = {"/job-actions": [REQUEUE], "/burn-ins": []}
+        return {"/actions": [DRAIN], "/silence": 0, **on_job}[path]
 
     def post(self, path, body, kind):
         self.posted.append(path)
@@ -79,13 +85,19 @@ class ServiceWithADrain:
 
 @pytest.mark.parametrize(
     ("at_listing", "posted", "drained"),
-    [(0, [], []), (1, [], []), (2, ["/nodes"], []), (3, ["/nodes", "/outcomes"], ["n1"])],
+    [
+        (0, [], []),
+        (1, [], []),
+        (2, ["/nodes"], []),
+        (3, ["/nodes", "/outcomes", "/job-actions/1/begin"], ["n1"]),
+    ],
 )
 def test_a_controller_that_lost_the_charge_while_it_waited_does_nothing_more(
     at_listing, posted, drained
 ):
     service, scheduler = ServiceWithADrain(), FailsOverWhileListing(at_listing)
-    Controller(service, scheduler, node_poll_s=30).step()
+    scheduler.job_verbs.jobs["7"] = QueuedJob("requeue")
+    Controller(service, scheduler, node_poll_s=30, acts_on_jobs=True).step()
     assert (service.posted, list(scheduler.reasons)) == (posted, drained)
 
 

@@ -6,11 +6,12 @@ that was killed half way leaves nothing that its successor cannot finish.
 
 import logging
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from triage.client import Client, NotFound
 from triage.controller.turns import Turns
-from triage.model.actions.jobs import JobAction, JobOutcome, JobVerbs
+from triage.model.actions.jobs import JobAction, JobOutcome, JobStanding, JobVerbs
 from triage.util.errors import TriageError
 from triage.util.text import printable
 
@@ -27,8 +28,14 @@ class _Begun(NamedTuple):
 
 
 class JobActions:
-    def __init__(self, client: Client, verbs: JobVerbs, is_enabled: bool) -> None:
-        """Without `is_enabled`, nothing is begun, whatever the service asks for."""
+    def __init__(
+        self, client: Client, verbs: JobVerbs, is_enabled: bool, require_charge: Callable[[], None]
+    ) -> None:
+        """Without `is_enabled`, nothing is begun, whatever the service asks for.
+
+        `require_charge` raises if another controller has taken over.
+        """
+        self._require_charge = require_charge
         self._client = client
         self._verbs = verbs
         self._is_enabled = is_enabled
@@ -69,7 +76,7 @@ class JobActions:
 
     def _advance(self, action: JobAction) -> JobOutcome | None:
         """Take the action's next step. Return None while it is under way."""
-        standing = self._verbs.look_at(action)
+        standing = self._look_at(action)
         match standing.phase:
             case "done":
                 return _done(action, standing.detail)
@@ -82,6 +89,12 @@ class JobActions:
             case "unsettled":
                 return None
 
+    def _look_at(self, action: JobAction) -> JobStanding:
+        """Reading a job waits out a failover, after which the other controller must act."""
+        standing = self._verbs.look_at(action)
+        self._require_charge()
+        return standing
+
     def _begin(self, action: JobAction) -> JobOutcome | None:
         if not self._is_enabled:
             return _left_alone(action, _SWITCHED_OFF)
@@ -90,7 +103,7 @@ class JobActions:
         action = action.model_copy(update={"has_begun": True})
         self._begun[action.id] = _Begun(action, time.monotonic())
         # The service may have been slow to answer, and no scheduler's verb names an attempt.
-        if self._verbs.look_at(action).phase != "untouched":
+        if self._look_at(action).phase != "untouched":
             return None
         if action.kind == "cancel":
             return _done(action, self._verbs.cancel(action))

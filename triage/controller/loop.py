@@ -70,7 +70,9 @@ class Controller:
         self._due_at: dict[str, float] = {}  # For the parts that are not in every round.
         self._job_actions = None
         if isinstance(scheduler, HasJobVerbs):
-            self._job_actions = JobActions(client, scheduler.job_verbs, acts_on_jobs)
+            self._job_actions = JobActions(
+                client, scheduler.job_verbs, acts_on_jobs, self._require_charge
+            )
         self._burn_ins = None
         if isinstance(scheduler, HasBurnIn):
             self._burn_ins = BurnIns(client, scheduler.burn_in_runner, self._nodes)
@@ -119,9 +121,12 @@ class Controller:
     def _nodes(self) -> list[NodeState]:
         """List the nodes. That waits out a failover, after which the other controller must act."""
         nodes = self.scheduler.nodes()
+        self._require_charge()
+        return nodes
+
+    def _require_charge(self) -> None:
         if not self._is_in_charge():
             raise _LostCharge
-        return nodes
 
     def _send_node_states(self) -> None:
         if time.monotonic() < self._nodes_due_at:
