@@ -27,7 +27,8 @@ from triage.service.live import judging
 from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
 from triage.service.quarantine import apply_policy
-from triage.settings.schema import SlackSettings
+from triage.service.store.database import Database
+from triage.settings.schema import ServiceSettings, SlackSettings
 
 REAL_TIME = time.time
 
@@ -49,7 +50,6 @@ class Site:
         self.url, self.slack = url, slack
         self.cluster = SimulatedCluster(root, ["n1", "n2", "n3", "n4"], url)
         self.scheduler = self.cluster.scheduler
-        self.queue = self.scheduler.job_verbs.jobs
         (root / "slack.token").write_text(TOKEN)
         self.slack_settings = SlackSettings(
             token_file=root / "slack.token",
@@ -63,9 +63,17 @@ class Site:
         self.clock = MovableClock()
         self.context = Context(self.cluster.settings, self.clock)
         self.admin = Client(self.cluster.settings, "admin")
-        self.controller = Controller(
-            Client(self.cluster.settings, "controller"), self.scheduler, 0, acts_on_jobs=True
-        )
+        self.new_controller()
+
+    def new_controller(self, **options):
+        client = Client(self.cluster.settings, "controller")
+        self.controller = Controller(client, self.scheduler, 0, **options)
+
+    def add_actions(self):
+        """Most tests do without, which spares each of their rounds two requests."""
+        self.scheduler.add_actions()
+        self.queue = self.scheduler.job_verbs.jobs
+        self.new_controller(acts_on_jobs=True)
 
     def configure(self, section, **values):
         changed = getattr(self.context.settings, section).model_copy(update=values)
@@ -133,15 +141,37 @@ def postgres():
         yield server
 
 
+def migrated(folder, url_file=None):
+    Database(ServiceSettings(data_dir=folder, database_url_file=url_file)).engine.dispose()
+
+
+# Each test gets a copy of one of these two, which is much quicker than migrating.
+@pytest.fixture(scope="package")
+def empty_sqlite(tmp_path_factory):
+    migrated(folder := tmp_path_factory.mktemp("empty"))
+    return folder / "triage.db"
+
+
+@pytest.fixture(scope="package")
+def empty_postgres(postgres, tmp_path_factory):
+    url_file = postgres.new_database(tmp_path_factory.mktemp("empty") / "database.url")
+    migrated(url_file.parent, url_file)
+    return url_file.read_text().strip().rpartition("/")[2]
+
+
 @pytest.fixture(params=["sqlite", "postgres"])
 def database_url_file(request, tmp_path):
     if request.param == "postgres":
-        return request.getfixturevalue("postgres").new_database(tmp_path / "database.url")
+        template = request.getfixturevalue("empty_postgres")
+        return request.getfixturevalue("postgres").new_database(tmp_path / "database.url", template)
     return None
 
 
 @pytest.fixture
-def site(tmp_path, database_url_file):
+def site(tmp_path, database_url_file, empty_sqlite):
+    if database_url_file is None:
+        (tmp_path / "service").mkdir(mode=0o700)
+        shutil.copy(empty_sqlite, tmp_path / "service")
     with app.listen("127.0.0.1", 0) as listener, SlackStandIn() as slack:
         site = Site(
             tmp_path, f"http://127.0.0.1:{listener.getsockname()[1]}", slack, database_url_file

@@ -164,6 +164,7 @@ class FailingScheduler(SimulatedScheduler):
     def __init__(self, weather):
         super().__init__(HOSTS)
         self.weather, self.drained = weather, []
+        self.add_actions()
         self.job_verbs = FailingQueue(weather)
 
     def nodes(self):

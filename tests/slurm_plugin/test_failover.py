@@ -96,6 +96,7 @@ def test_a_controller_that_lost_the_charge_while_it_waited_does_nothing_more(
     at_listing, posted, drained
 ):
     service, scheduler = ServiceWithADrain(), FailsOverWhileListing(at_listing)
+    scheduler.add_actions()
     scheduler.job_verbs.jobs["7"] = QueuedJob("requeue")
     Controller(service, scheduler, node_poll_s=30, acts_on_jobs=True).step()
     assert (service.posted, list(scheduler.reasons)) == (posted, drained)

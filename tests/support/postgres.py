@@ -44,9 +44,9 @@ class Postgres:
     def crash_and_recover(self):
         self._control("restart")
 
-    def new_database(self, url_file):
+    def new_database(self, url_file, template="template1"):
         name = f"test{next(self._numbers)}"
-        self.ask("postgres", f"CREATE DATABASE {name}")
+        self.ask("postgres", f"CREATE DATABASE {name} TEMPLATE {template}")
         url_file.write_text(f"postgresql://triage@{self.address}:{self.port}/{name}\n")
         return url_file
 

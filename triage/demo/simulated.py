@@ -11,11 +11,18 @@ from triage.service.notify.outbox import Posted, Recipient
 
 
 class SimulatedScheduler:
+    # It has these two only after `add_actions`, since a scheduler need not have them.
+    job_verbs: SimulatedQueue
+    burn_in_runner: SimulatedBurnIns
+
     def __init__(self, hosts: list[str]) -> None:
         self.hosts = hosts
         self.reasons: dict[str, str] = {}  # By host, for the hosts that are out of service.
         self.partitions: dict[str, list[str]] = {}
         self.ended: list[AttemptEnded] = []
+
+    def add_actions(self) -> None:
+        """Let it act on jobs and run burn-ins, for the controllers that are made from now on."""
         self.job_verbs = SimulatedQueue()
         self.burn_in_runner = SimulatedBurnIns()
 

@@ -44,6 +44,7 @@ class Story:
         """The readers fork, so this must come before any thread starts."""
         self._cluster = cluster
         self._clock = clock
+        cluster.scheduler.add_actions()
         self._queue = cluster.scheduler.job_verbs
         self.admin = Client(cluster.settings, "admin")
         client = Client(cluster.settings, "controller")

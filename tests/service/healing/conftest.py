@@ -57,6 +57,7 @@ class QueuedRunningJob(RunningJob):
 @pytest.fixture
 def start(site):
     site.slack.burst = 1000
+    site.add_actions()
     site.configure("healing", enabled=True)
     site.context.started_at -= CATCHING_UP_S
     return lambda *arguments, **fields: QueuedRunningJob(site, *arguments, **fields)

@@ -7,9 +7,7 @@ import pytest
 from tests.service.healing.conftest import CONFIRM_S, done, last_message
 from tests.service.live.conftest import NODES, WORKING, on_one_database, titles
 from tests.support.command import SAMPLES
-from triage.client import Client
 from triage.controller import job_actions
-from triage.controller.loop import Controller
 from triage.demo.simulated_actions import QueuedJob
 from triage.model.node_report import JobFacts
 from triage.readers.job_log.reader import JobLog
@@ -34,11 +32,6 @@ def decided_and_not_begun(job):
     judging.judge_due(job.site.context)
     stalled_jobs.on_confirmed_stalls(job.site.context)
     assert done(job.site) == [("7", "requeue", "waiting")]
-
-
-def new_controller(site, **options):
-    client = Client(site.cluster.settings, "controller")
-    site.controller = Controller(client, site.scheduler, 0, **options)
 
 
 def test_a_confirmed_stall_is_requeued_once_its_evidence_is_in_and_its_thread_says_so(site, start):
@@ -73,7 +66,7 @@ def test_without_both_consents_nothing_is_done_or_promised(site, start, allows, 
 
 @on_one_database
 def test_a_controller_at_a_site_that_has_not_switched_it_on_refuses(site, start):
-    new_controller(site)
+    site.new_controller()
     job = start()
     job.hang_for_long()
     assert (state_of(job), done(site)) == (UNTOUCHED, [("7", "requeue", "left_alone")])
@@ -209,7 +202,7 @@ def test_a_pause_stops_a_waiting_requeue_but_lets_a_stopped_job_go(site, start):
     waiting.go_on_hanging(20)
     site.admin.post("/pause", {"paused": True}, dict)
     site.configure("healing", enabled=False)
-    new_controller(site)
+    site.new_controller()
     waiting.end()
     assert state_of(waiting) == ("pending", 1)
 
@@ -321,6 +314,6 @@ def test_a_requeue_that_cannot_be_finished_is_told_to_all_and_stays_open(site, s
     assert titles(site)[-1] == "Job 7 may be left held or suspended"
     assert last_message(site).endswith("Access/permission denied.")
 
-    new_controller(site, acts_on_jobs=True)
+    site.new_controller(acts_on_jobs=True)
     job.settle()
     assert (state_of(job), titles(site)[1:]) == (("pending", 1), ["Job 7 was requeued"])

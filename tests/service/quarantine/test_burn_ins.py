@@ -20,6 +20,7 @@ def report(outcome):
 
 @pytest.fixture
 def runner(site):
+    site.add_actions()
     site.slack.burst = 1000
     site.settle()
     site.order("add", "n4", note="slow")

@@ -206,6 +206,7 @@ def test_a_blind_spot_shows_on_the_first_page_and_leads_the_list_of_nodes(site, 
 
 
 def test_a_burn_in_is_asked_for_by_button_and_its_output_is_shown_as_text(site, tab):
+    site.add_actions()
     site.run("1", SAMPLES / "gpu-off-the-bus")
     tab.reload()
     entry = "#quarantined [data-host=n4]"
@@ -226,6 +227,7 @@ def test_a_burn_in_is_asked_for_by_button_and_its_output_is_shown_as_text(site, 
 
 
 def test_what_was_done_to_a_job_is_listed_and_leads_to_its_report(site, tab):
+    site.add_actions()
     site.configure("healing", enabled=True)
     site.queue["1"] = QueuedJob("requeue", state="failed")
     site.run("1", SAMPLES / "gpu-off-the-bus", allows="requeue")
