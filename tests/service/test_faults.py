@@ -246,6 +246,10 @@ def test_nothing_is_lost_or_done_twice_whatever_breaks(
         with database.transaction() as session:
             return session.execute(select(*columns)).all()
 
+    def hosts_that_passed():
+        outcomes = stored(ActionRow.target, ActionRow.outcome)
+        return {host for host, outcome in outcomes if outcome == "passed"}
+
     with SlackStandIn() as slack, contextlib.ExitStack() as ending:
         slack.burst = 10_000
         outside = f', database_url_file = "{database_url_file}"' if postgres else ""
@@ -293,6 +297,9 @@ def test_nothing_is_lost_or_done_twice_whatever_breaks(
             if weather.calm and not backlog and not weather.delayed and weather.full_for < 0:
                 due = stored(AttemptRow.due_at) + stored(MessageRow.due_at)
                 is_acting = {("waiting",), ("begun",)} & set(stored(ActionRow.state))
+                if not is_acting:
+                    # Jobs fail on drained hosts here. That looks like a resume, and ends a burn-in.
+                    tested &= hosts_that_passed()
                 has_ended = not (hung.live or scheduler.ended) and len(tested) == CAP
                 if set(due) == {(None,)} and has_ended and not is_acting:
                     break
@@ -321,9 +328,7 @@ def test_nothing_is_lost_or_done_twice_whatever_breaks(
         (CANCELLED, "cancel"): 1,
     }
     assert [job for job, queued in queue.jobs.items() if queued.state == "held"] == [str(LOOPS)]
-    assert {
-        host for host, outcome in stored(ActionRow.target, ActionRow.outcome) if outcome
-    } == tested
+    assert hosts_that_passed() == scheduler.reasons.keys()
     assert len(scheduler.drained) == len(set(scheduler.drained)) == CAP
     texts = [message["text"] for message in slack.to("D-U1")]
     told = Counter(re.findall(r"(?m)^Job (\d+)(?: was (\w+)$)?", text)[0] for text in texts)
