@@ -59,6 +59,10 @@ class Pod(NamedTuple):
         return f"{self.namespace}/{self.member.name}"
 
     @property
+    def is_running(self) -> bool:
+        return any(run.ended_at is None for run in self.runs)
+
+    @property
     def group(self) -> str:
         """An id that all pods of one job share.
 

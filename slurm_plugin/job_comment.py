@@ -11,7 +11,7 @@ def whom_to_notify(comment: str) -> str:
     return notify[1] if notify else ""
 
 
-def consent_in(comment: str) -> str:
-    """Return what `nccl-triage-allow=` allows, as Consent words it."""
+def consent_in(comment: str) -> Consent:
+    """Return what `nccl-triage-allow=` allows."""
     allow = re.search(r"(?<![\w-])nccl-triage-allow=[\"']?([\w-]+(?:(?:, ?|\+)[\w-]+)*)", comment)
-    return str(Consent.parse(allow[1])) if allow else ""
+    return Consent.parse(allow[1] if allow else "")

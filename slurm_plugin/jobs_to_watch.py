@@ -53,7 +53,7 @@ def described(job: JobToWatch) -> RunningAttempt:
         "name": printable(name, 200),
         "alias": shown_as if "_" in shown_as else "",
         "notify": whom_to_notify(comment) or job.attempt.notify,
-        "allows": consent_in(comment),
+        "allows": str(consent_in(comment)),
     }
     return job.attempt.model_copy(update=found)
 
@@ -78,7 +78,7 @@ def _job_in(folder: Path, heals: bool) -> JobToWatch | None:
             user=job.user,
             started_at=record.started_at,
             notify=whom_to_notify(notes["comment"]),
-            allows=consent_in(notes["comment"]),
+            allows=str(consent_in(notes["comment"])),
         ),
         # Each component of a heterogeneous job has its own id, and is reported under the first's.
         unsure_id_mark=pulse_folder / _HETEROGENEOUS,

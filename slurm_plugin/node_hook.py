@@ -112,9 +112,8 @@ def _allows_requeue() -> bool:
     if not comment:
         return False  # Most jobs have none, and are spared the imports.
     from slurm_plugin.job_comment import consent_in
-    from triage.model.actions.consent import Consent
 
-    return Consent.parse(consent_in(comment)).requeue
+    return consent_in(comment).requeue
 
 
 def _job() -> job_folder.JobIdentity:

@@ -91,6 +91,6 @@ def parse_note(note: bytes) -> AttemptEnded:
         family=array_id,
         alias=array if task_id else "",
         notify=whom_to_notify(comment),
-        allows=consent_in(comment),
+        allows=str(consent_in(comment)),
         nodes=hosts,
     )

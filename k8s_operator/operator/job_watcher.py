@@ -134,7 +134,7 @@ class JobWatcher:
         While the job runs, its last ended attempt stays: it says which runs are spent, and which
         restart number is next.
         """
-        running = any(run.ended_at is None for pod in pods for run in pod.runs)
+        running = any(pod.is_running for pod in pods)
         last = max((attempt.restart for attempt in known if attempt.phase == "ended"), default=0)
         for attempt in known:
             needed = running and attempt.restart >= last

@@ -39,7 +39,7 @@ class Kubernetes:
 
     def nodes(self) -> list[NodeState]:
         """List the nodes. This also writes: our cordons are first brought up to date."""
-        busy = {pod.node for pod in self._watched_pods() if _is_running(pod)}
+        busy = {pod.node for pod in self._watched_pods() if pod.is_running}
         nodes = (self._change(node, self._reconcile) for node in self._api.items(_NODES))
         return [_state(node, busy) for node in nodes]
 
@@ -123,10 +123,6 @@ def _patch(node: Json, annotations: Json, cordoned: bool, tainted: bool) -> Json
         taints.append({"key": TAINT, "effect": "NoSchedule"})
     spec = {"unschedulable": cordoned or None, "taints": taints or None}
     return {"metadata": {"annotations": annotations}, "spec": spec}
-
-
-def _is_running(pod: Pod) -> bool:
-    return any(run.ended_at is None for run in pod.runs)
 
 
 def _state(node: Json, busy: Collection[str]) -> NodeState:

@@ -15,16 +15,17 @@ from triage.model.actions.jobs import (
     LACKS_CONSENT,
     JobAction,
     JobStanding,
+    out_of_reach,
 )
 from triage.util.errors import TriageError
 from triage.util.ranges import fold_hosts, unfold_hosts
 
 _CHANGING = ("COMPLETING", "STAGE_OUT", "RESIZING", "SIGNALING")
 _DIED = ("FAILED", "NODE_FAIL")
-_WAS_CANCELLED = JobStanding("out_of_reach", "It had been cancelled.")
-_HELD_BY_ANOTHER = JobStanding("out_of_reach", "Someone else has held it.")
-_NO_BATCH_JOB = JobStanding("out_of_reach", "Slurm can requeue only a job that sbatch submitted.")
-_NO_REQUEUE = JobStanding("out_of_reach", "It has Requeue=0. Submit it with `sbatch --requeue`.")
+_WAS_CANCELLED = out_of_reach("It had been cancelled.")
+_HELD_BY_ANOTHER = out_of_reach("Someone else has held it.")
+_NO_BATCH_JOB = out_of_reach("Slurm can requeue only a job that sbatch submitted.")
+_NO_REQUEUE = out_of_reach("It has Requeue=0. Submit it with `sbatch --requeue`.")
 
 
 class SlurmJobVerbs:
@@ -46,15 +47,13 @@ class SlurmJobVerbs:
             by_us = action.kind == "cancel" and action.has_begun
             return JobStanding("done") if by_us else _WAS_CANCELLED
         if job.state not in (_DIED if action.after_failure else ("RUNNING",)):
-            return JobStanding("out_of_reach", f"Its state in Slurm was {job.state}.")
+            return out_of_reach(f"Its state in Slurm was {job.state}.")
         if not action.is_allowed_by(queue.read_consent(job)):
             return LACKS_CONSENT
         # One allocation may hold separate trainings, as an array's tasks are.
         node_count = sum(component.node_count for component in job.components)
         if action.would_hit_bystanders(node_count):
-            return JobStanding(
-                "out_of_reach", "It has other nodes, which take no part in the hang."
-            )
+            return out_of_reach("It has other nodes, which take no part in the hang.")
         return _why_no_requeue(job, action) or JobStanding("untouched")
 
     def stop(self, action: JobAction) -> None:

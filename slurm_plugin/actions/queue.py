@@ -86,7 +86,7 @@ def read_job(job_id: str) -> QueuedJob | None:
 
 def read_consent(job: QueuedJob) -> Consent:
     comments = squeue("--states=all", f"--jobs={job.components[0].name}", "--format=%k\x1e")
-    return Consent.parse(consent_in(comments.partition("\x1e")[0]))
+    return consent_in(comments.partition("\x1e")[0])
 
 
 def read_node_lists(component: Component) -> NodeLists:

@@ -109,4 +109,4 @@ def test_a_pattern_is_followed_whichever_of_its_symbols_this_slurm_knows(tmp_pat
     ],
 )
 def test_consent_is_read_from_a_comment_as_people_type_it(comment, allows):
-    assert consent_in(comment) == allows
+    assert str(consent_in(comment)) == allows

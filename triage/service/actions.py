@@ -24,8 +24,7 @@ from triage.model.admin_api import ActionKind, ActionState
 from triage.service.store.tables import ActionRow
 
 OPEN: tuple[ActionState, ...] = ("waiting", "begun")
-CARRIED_OUT: tuple[ActionState, ...] = (*OPEN, "done")  # Or about to be.
-IS_CARRIED_OUT = ActionRow.state.in_(CARRIED_OUT)
+IS_CARRIED_OUT = ActionRow.state.in_((*OPEN, "done"))  # Or is about to be.
 HAS_BEGUN = ActionRow.state.in_(("begun", "done"))
 ON_JOBS: tuple[ActionKind, ...] = ("requeue", "hold", "cancel")
 

@@ -32,8 +32,9 @@ class KubernetesBurnInRunner:
         self._may_have_pods = self._is_enabled  # An earlier leader may have left some.
 
     def is_busy(self, host: str) -> bool:
-        runs = (run for pod in self._watched() if pod.node == host for run in pod.runs)
-        return self._is_enabled and any(run.ended_at is None for run in runs)
+        return self._is_enabled and any(
+            pod.node == host and pod.is_running for pod in self._watched()
+        )
 
     def reboot(self, host: str) -> BurnInReport | None:
         return BurnInReport.could_not_test("burn_in.reboot_first is set, and Kubernetes cannot")

@@ -19,6 +19,7 @@ from triage.model.actions.jobs import (
     LACKS_CONSENT,
     JobAction,
     JobStanding,
+    out_of_reach,
 )
 from triage.util.errors import TriageError
 from triage.util.ranges import fold_hosts
@@ -70,7 +71,7 @@ class KubernetesJobVerbs:
             return JobStanding("done", workload.how_to_resume if workload.is_suspended else "")
         attempt = self._attempts.get(action.key)
         if attempt is None or attempt.owner is None:
-            return _out_of_reach("The operator did not know this attempt of it.")
+            return out_of_reach("The operator did not know this attempt of it.")
         if workload is None:
             owner = attempt.owner
             is_ours = _GROUPS.get(owner["kind"]) == owner["apiVersion"]
@@ -137,8 +138,9 @@ class KubernetesJobVerbs:
             raise
 
     def _running_pods(self, action: JobAction) -> list[Pod]:
-        of_job = (pod for pod in self._pods.values() if pod.job_id == action.job_id)
-        return [pod for pod in of_job if any(run.ended_at is None for run in pod.runs)]
+        return [
+            pod for pod in self._pods.values() if pod.job_id == action.job_id and pod.is_running
+        ]
 
     def _why_not(
         self, workload: _Workload, attempt: JobAttempt, action: JobAction
@@ -147,13 +149,13 @@ class KubernetesJobVerbs:
         if other := _other_controller(workload.item):
             return _left_to(other)
         if action.after_failure and workload.has_finished:
-            return _out_of_reach(f"Kubernetes cannot start a failed {workload.kind} again.")
+            return out_of_reach(f"Kubernetes cannot start a failed {workload.kind} again.")
         if action.after_failure:
             return _left_to(f"the {workload.kind}'s controller, which replaces failed pods")
         if workload.has_finished or "deletionTimestamp" in workload.item["metadata"]:
             return HAS_ENDED
         if workload.is_suspended:
-            return _out_of_reach("Someone else has suspended it.")
+            return out_of_reach("Someone else has suspended it.")
         pods = self._running_pods(action)
         if attempt.phase != "running" or any(pod.deleting for pod in pods):
             return HAS_RESTARTED
@@ -168,9 +170,9 @@ class KubernetesJobVerbs:
         # The pods of one Job may be separate trainings, as the tasks of an array are.
         with_ranks = sum(not pod.member.relays_logs for pod in pods)
         if action.would_hit_bystanders(with_ranks):
-            return _out_of_reach("It has other pods, which take no part in the hang.")
+            return out_of_reach("It has other pods, which take no part in the hang.")
         if attempt.succeeded and action.kind != "cancel":
-            return _out_of_reach("Some of its pods have completed, and would not run again.")
+            return out_of_reach("Some of its pods have completed, and would not run again.")
         return None
 
 
@@ -191,8 +193,4 @@ def _mark(step: str, action: JobAction) -> str:
 
 
 def _left_to(controller: str) -> JobStanding:
-    return _out_of_reach(f"That is left to {controller}.")
-
-
-def _out_of_reach(why: str) -> JobStanding:
-    return JobStanding("out_of_reach", why)
+    return out_of_reach(f"That is left to {controller}.")

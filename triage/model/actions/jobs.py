@@ -72,10 +72,14 @@ class JobStanding(NamedTuple):
     detail: str = ""  # In whole sentences, for the job's owner.
 
 
+def out_of_reach(why: str) -> JobStanding:
+    return JobStanding("out_of_reach", why)
+
+
 # The reasons for leaving a job alone that every scheduler has.
-HAS_ENDED = JobStanding("out_of_reach", "It had ended meanwhile.")
-HAS_RESTARTED = JobStanding("out_of_reach", "It had been restarted meanwhile.")
-LACKS_CONSENT = JobStanding("out_of_reach", "The job does not allow that any more.")
+HAS_ENDED = out_of_reach("It had ended meanwhile.")
+HAS_RESTARTED = out_of_reach("It had been restarted meanwhile.")
+LACKS_CONSENT = out_of_reach("The job does not allow that any more.")
 
 
 class JobVerbs(Protocol):

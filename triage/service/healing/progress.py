@@ -67,7 +67,7 @@ def clear_to_begin(context: Context, session: Session, row: ActionRow) -> bool:
     stall = session.get(StallRow, row.stall_id) if row.stall_id else None
     if stall and not _is_seen_to_hang_now(context, session, row, stall):
         return False
-    if row.kind != "cancel" and _awaits_a_drain(session, row):
+    if row.kind != "cancel" and _awaits_a_drain(_listed_hosts(session, row)):
         return False
     actions.begin(row, now)
     if stall:
@@ -148,7 +148,7 @@ def _as_job_action(session: Session, row: ActionRow) -> JobAction:
         avoid_hosts=sorted(
             faulty.union(row.suspect_hosts).intersection(row.hosts) - out_of_service
         ),
-        may_start_again=row.incident_id is not None and not _awaits_a_drain(session, row),
+        may_start_again=row.incident_id is not None and not _awaits_a_drain(listed),
     )
 
 
@@ -192,5 +192,5 @@ def _listed_hosts(session: Session, row: ActionRow) -> list[QuarantineRow]:
     return [entry for entry in listed if entry.host in hosts and entry.state != "releasing"]
 
 
-def _awaits_a_drain(session: Session, row: ActionRow) -> bool:
-    return any(entry.state == "draining" for entry in _listed_hosts(session, row))
+def _awaits_a_drain(listed: list[QuarantineRow]) -> bool:
+    return any(entry.state == "draining" for entry in listed)
