@@ -40,7 +40,10 @@ class SlurmBurnInRunner:
         self._sruns: dict[int, _Srun] = {}  # By the order's id.
 
     def is_busy(self, host: str) -> bool:
-        """A node whose only job is suspended shows as idle, so the queue is asked too."""
+        """Return whether the node is being rebooted, or still has a job.
+
+        A node whose only job is suspended shows as idle, so the queue is asked too.
+        """
         if any(srun.host == host for srun in self._sruns.values()):
             return False
         state = re.search(r"^ +State=(\S+)", scontrol("show", "node", host), re.MULTILINE)
@@ -49,7 +52,10 @@ class SlurmBurnInRunner:
         return bool(squeue(f"--nodelist={host}", "--format=%A").strip())
 
     def reboot(self, host: str) -> BurnInReport | None:
-        """With neither ASAP nor a next state, the node comes back drained, under our reason."""
+        """Have Slurm reboot the node.
+
+        With neither ASAP nor a next state, the node comes back drained, under our reason.
+        """
         # Slurm adds these words to the reason. If it finds them there, it replaces the whole of it.
         ours, has_rebooted, _ = _reason_of(host).partition(" : reboot issued")
         if has_rebooted:

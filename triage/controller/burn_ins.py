@@ -24,7 +24,10 @@ class BurnIns:
         self._rebooted: set[int] = set()  # The orders whose begin the service has yet to hear of.
 
     def step(self) -> None:
-        """While the service is away, the burn-ins that run are still kept to their own hosts."""
+        """End the burn-ins that are no longer wanted, and take the others a step further.
+
+        A burn-in whose host has returned to service is ended even while the service is away.
+        """
         try:
             self._orders = self._client.get("/burn-ins", list[BurnInOrder])
         except NotFound:

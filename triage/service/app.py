@@ -121,7 +121,7 @@ def serve(settings: Settings, adjust: Callable[[uvicorn.Config], None] = lambda 
     """Run the service until it is terminated. `adjust` may change the server before it starts."""
     clock = Clock()
     messenger = slack_for(settings.slack, clock)  # If it refuses a setting, nothing is stored yet.
-    socket_mode.read_app_token(settings.slack)
+    socket_mode.read_app_token(settings.slack)  # The same goes for a wrong app token.
     context = Context(settings, clock)
     http = server(create_app(context, messenger), settings.service)
     adjust(http.config)

@@ -83,7 +83,10 @@ class KubernetesBurnInRunner:
         return None
 
     def _pod_for(self, order: BurnInOrder, gpus: str | None) -> Json:
-        """With `nodeName`, the kubelet would reject a pod that finds the GPUs in use."""
+        """Make the chart's template into a pod that an affinity ties to the order's node.
+
+        With `nodeName`, the kubelet would reject a pod that finds the GPUs in use.
+        """
         template = self._api.call("GET", f"{self._namespace}/podtemplates/{TEMPLATE}")["template"]
         spec = template["spec"]
         on_host = {"key": "metadata.name", "operator": "In", "values": [order.host]}

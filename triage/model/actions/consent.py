@@ -1,6 +1,6 @@
 """What a job's owner allows us to do to it, such as `requeue,cancel`.
 
-A Slurm job says it in its comment, and a Kubernetes job in an annotation. A node's collector reads
+A Slurm job says it in its comment, and a Kubernetes job in an annotation. Slurm's Epilog reads
 it too, so this uses only the standard library.
 """
 

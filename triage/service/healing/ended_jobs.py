@@ -48,7 +48,7 @@ def on_incident(
 
 
 def _completed_or_was_cancelled(evidence: Evidence) -> bool:
-    """Slurm tells of a cancel only in the job's log."""
+    """Ask the scheduler's events, and then the job's log, where alone Slurm tells of a cancel."""
     if any(event.kind in ("cancelled", "completed") for event in evidence.scheduler.events):
         return True
     return any(line.kind == "cancelled" for line in evidence.lines)

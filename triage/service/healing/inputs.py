@@ -23,7 +23,10 @@ def signature_of(verdict: Verdict) -> str:
 
 
 def switches(context: Context, session: Session, action: ActionRow) -> healing.Switches:
-    """A cluster event says nothing of a bug, and does not overrule the owner's click."""
+    """Load the settings and events that could stop this action now.
+
+    A cluster event says nothing of a bug, and does not overrule the owner's click.
+    """
     cause = Signature(*json.loads(action.signature)).cause
     heeds_events = not (cause in BUGS or action.by_click)
     return healing.Switches(

@@ -70,7 +70,10 @@ def _on_confirmed_stall(context: Context, session: Session, stall: StallRow) -> 
 
 
 def _is_worth_another_try(context: Context, session: Session, so_far: list[ActionRow]) -> bool:
-    """A guard may have lifted, or a controller come back. What the scheduler refused stays so."""
+    """Return whether a stall whose actions were not carried out should get another.
+
+    A guard may have lifted, or a controller come back. What the scheduler refused stays so.
+    """
     last = so_far[-1]
     if len(so_far) >= _TRIES or last.state == "left_alone":
         return False

@@ -157,6 +157,7 @@ def _judge_again(look: _Look, hang: Hang, snapshots: _Snapshots, shows_more_rank
     """Find out whether the ranks are still at rest, and whether the verdict can be improved."""
     _judge(look, snapshots)
     look.stillness = confirming.stillness(hang, look.hang, snapshots.values())
+    # The verdict is replaced only by one on more ranks, or once ranks that worked have stopped.
     has_come_to_rest = hang.reason != "still" and look.hang and look.hang.reason == "still"
     if not (shows_more_ranks or has_come_to_rest):
         look.hang = None

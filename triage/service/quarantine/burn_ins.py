@@ -24,7 +24,10 @@ START_LIMIT_S = 3600
 
 
 def ask_for(context: Context, session: Session, row: QuarantineRow, admin: str) -> None:
-    """Raises TriageError unless the host is ours to test."""
+    """Add a burn-in of the entry's host, unless it has one that is still open.
+
+    Raises TriageError unless the host is ours to test.
+    """
     if context.settings.policy.mode != "enforce":
         raise TriageError("policy.mode is observe, so no host is tested")
     if row.state == "held_by_other":
