@@ -142,7 +142,7 @@ def postgres():
 
 
 def migrated(folder, url_file=None):
-    Database(ServiceSettings(data_dir=folder, database_url_file=url_file)).engine.dispose()
+    Database(ServiceSettings(data_dir=folder, database_url_file=url_file)).close()
 
 
 # Each test gets a copy of one of these two, which is much quicker than migrating.
@@ -183,7 +183,7 @@ def site(tmp_path, database_url_file, empty_sqlite):
         yield site
         server.should_exit = True
         thread.join()
-        site.context.database.engine.dispose()
+        site.context.database.close()
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 from triage.model.node_health import NodeCoverage, NodeStatus
 from triage.service.context import Context
 from triage.service.notify import alarms
+from triage.service.sightings import Notes
 from triage.service.store.tables import ClusterRow, NodeRow
 
 # Collecting a job can be slow, so a node gets this many report deadlines before it is silent.
@@ -22,9 +23,9 @@ _DEADLINES_WAITED = 2
 
 def of_all_nodes(context: Context) -> list[NodeCoverage]:
     """Return the coverage of every node that a scheduler lists, in the scheduler's order."""
-    context.sightings.store()
-    with context.database.transaction() as session:
-        return [node.view() for node in _listed_nodes(context, session)]
+    with context.database.reading() as session:
+        unstored = context.sightings.unstored(session)
+        return [node.view() for node in _listed_nodes(context, session, unstored)]
 
 
 def raise_alarms(context: Context) -> None:
@@ -118,7 +119,9 @@ class _Node:
         )
 
 
-def _listed_nodes(context: Context, session: Session) -> Iterator[_Node]:
+def _listed_nodes(
+    context: Context, session: Session, unstored: Notes | None = None
+) -> Iterator[_Node]:
     # A node that was only just started for its job has had no time for a heartbeat.
     settled = context.clock.now() - context.settings.service.report_deadline_s
     for cluster in session.scalars(select(ClusterRow).order_by(ClusterRow.name)).all():
@@ -128,6 +131,8 @@ def _listed_nodes(context: Context, session: Session) -> Iterator[_Node]:
         out_of_service = set(cluster.out_of_service or ())
         for name in cluster.partitions:
             row = rows.get(name) or NodeRow.blank(cluster.name, name)
+            if unstored:
+                unstored.apply_to(row)
             yield _Node(context, row, name in with_jobs, name not in out_of_service)
 
 

@@ -122,7 +122,7 @@ def _remove_orphans(context: Context) -> None:
     paths = list(context.dumps_dir.iterdir())
     for start in range(0, len(paths), _AT_A_TIME):
         by_report_id = {path.stem: path for path in paths[start : start + _AT_A_TIME]}
-        with context.database.transaction() as session:
+        with context.database.reading() as session:
             stored = select(ReportRow.id).where(ReportRow.id.in_(by_report_id))
             orphans = by_report_id.keys() - set(session.scalars(stored))
         for report_id in orphans:

@@ -29,7 +29,7 @@ _NAMES_PER_QUERY = 1000
 _Change = Callable[[NodeRow], None]
 
 
-class _Notes:
+class Notes:
     """Changes that are yet to be stored."""
 
     def __init__(self) -> None:
@@ -47,7 +47,7 @@ class _Notes:
         if len(self.refusals) < _MAX_REFUSALS:
             self.refusals[cluster, node] = change
 
-    def add(self, later: "_Notes") -> None:
+    def add(self, later: "Notes") -> None:
         for cluster, by_node in later.by_cluster.items():
             for node, by_kind in by_node.items():
                 for kind, change in by_kind.items():
@@ -56,13 +56,22 @@ class _Notes:
             self.note_refusal(cluster, node, change)
         self.used_tokens |= later.used_tokens
 
-    def apply(self, session: Session) -> None:
+    def resolved(self, session: Session) -> "Notes":
+        """Return a copy in which each refusal is a note on a listed node."""
+        copy = Notes()
+        copy.add(self)
         for cluster, node, change in _on_listed_nodes(session, self.refusals):
-            self.note(cluster, node, "refusal", change)
+            copy.note(cluster, node, "refusal", change)
+        return copy
+
+    def apply_to(self, row: NodeRow) -> None:
+        for change in self.by_cluster.get(row.cluster, {}).get(row.name, {}).values():
+            change(row)
+
+    def store(self, session: Session) -> None:
         for cluster, by_node in self.by_cluster.items():
             for row in _node_rows(session, cluster, by_node):
-                for change in by_node[row.name].values():
-                    change(row)
+                self.apply_to(row)
         if self.used_tokens:
             store_last_uses(session, self.used_tokens)
 
@@ -73,8 +82,8 @@ class Sightings:
         self._clock = clock
         self._lock = threading.Lock()
         self._storing = threading.Lock()
-        self._fresh = _Notes()
-        self._taken = _Notes()  # Those that `store` is at work on, or has failed to store.
+        self._fresh = Notes()
+        self._taken = Notes()  # Those that `store` is at work on, or has failed to store.
         self._token_noted_at: dict[str, float] = {}
 
     def heartbeat(self, cluster: str, beat: Heartbeat) -> None:
@@ -140,19 +149,27 @@ class Sightings:
                 self._token_noted_at[token.text] = now
                 self._fresh.used_tokens[token] = now
 
+    def unstored(self, session: Session) -> Notes:
+        """Return the notes that may not be stored yet. A reader asks before its first query."""
+        notes = Notes()
+        with self._lock:
+            notes.add(self._taken)
+            notes.add(self._fresh)
+        return notes.resolved(session)
+
     def store(self) -> None:
-        """Store the notes so far. A reader calls this first, to see this replica's latest.
+        """Store the notes so far.
 
         If the database fails, the notes are kept. Otherwise its outage would look like the nodes'.
         """
         with self._storing:
             with self._lock:
                 self._taken.add(self._fresh)
-                self._fresh = _Notes()
+                self._fresh = Notes()
             if self._taken.by_cluster or self._taken.refusals or self._taken.used_tokens:
                 with self._database.transaction() as session:
-                    self._taken.apply(session)
-                self._taken = _Notes()
+                    self._taken.resolved(session).store(session)
+                self._taken = Notes()
 
     def _note(self, cluster: str, node: str, kind: str, change: _Change) -> None:
         with self._lock:

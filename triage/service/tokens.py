@@ -82,11 +82,11 @@ class TokenRegister:
         ordered = select(TokenRow).order_by(
             TokenRow.role, TokenRow.cluster, TokenRow.name, TokenRow.id
         )
-        with self._database.transaction() as session:
+        with self._database.reading() as session:
             return [self._view(row) for row in session.scalars(ordered)]
 
     def knows(self, caller: Caller) -> bool:
-        with self._database.transaction() as session:
+        with self._database.reading() as session:
             return bool(self._rows_of(session, caller))
 
     def revoke(self, id_or_token: str) -> list[TokenInfo]:
@@ -114,7 +114,7 @@ class TokenRegister:
         return session.scalars(rows).all()
 
     def _load_revoked_ids(self) -> set[str]:
-        with self._database.transaction() as session:
+        with self._database.reading() as session:
             return set(session.scalars(select(TokenRow.id).where(TokenRow.revoked_at > 0)))
 
     def _view(self, row: TokenRow) -> TokenInfo:

@@ -233,7 +233,7 @@ def test_another_replica_goes_on_where_one_stopped(site, start):
     judging.judge_due(successor, is_leader=lambda: False)
     assert len(hanging(site)) == 1
     judging.judge_due(successor)
-    successor.database.engine.dispose()
+    successor.database.close()
     site.settle()
     assert titles(site) == [RESUMED]
 

@@ -49,7 +49,7 @@ def carry_out(context: Context, bot: SlackBot, click: Click) -> str:
 
 
 def _as_owner(context: Context, bot: SlackBot, click: Click) -> str:
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         stall = session.get(StallRow, click.subject_id)
         if stall is None:
             return _UNKNOWN

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 def analyse_due(context: Context, is_leader: Callable[[], bool] = lambda: True) -> None:
     """Analyse the attempts that are due, for as long as this replica is the leader."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         due = select(AttemptRow.id).where(AttemptRow.due_at <= context.clock.now())
         ids = session.scalars(due.order_by(AttemptRow.due_at)).all()
     for attempt_id in ids:
@@ -56,7 +56,7 @@ def _analyse(context: Context, attempt_id: int) -> None:
 
     The diagnosis runs between two transactions, since it can take seconds for a large job.
     """
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         before = session.get_one(AttemptRow, attempt_id)
         stored = select(ReportRow.body).where(ReportRow.attempt_id == attempt_id)
         bodies = session.scalars(stored.order_by(ReportRow.node)).all()

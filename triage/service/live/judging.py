@@ -82,7 +82,7 @@ def judge_due(context: Context, is_leader: Callable[[], bool] = lambda: True) ->
 
 def _look_at(context: Context, world_id: int) -> None:
     began_cpu_s = context.clock.thread_cpu_s()
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         look = _read(context, session, world_id)
     if look is None:
         return

@@ -138,13 +138,13 @@ def send_due(
 
     No transaction is open while Slack is being called.
     """
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         due = select(MessageRow.key).where(MessageRow.due_at <= context.clock.now())
         keys = session.scalars(due.order_by(MessageRow.created_at)).all()
     for key in keys:
         if not is_leader():
             return
-        with context.database.transaction() as session:
+        with context.database.reading() as session:
             row = session.get_one(MessageRow, key)
             parent = session.get(MessageRow, row.parent) if row.parent else None
         waits_for_thread = parent and parent.posted is None and parent.due_at is not None

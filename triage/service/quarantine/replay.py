@@ -41,7 +41,7 @@ class _ClusterHistory(NamedTuple):
 def compare(context: Context, policy: Policy, days: int) -> list[ReplayRow]:
     """Return what the policy would have done in the last days, beside what was done."""
     since = context.clock.now() - days * DAY_S
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         clusters = session.scalars(select(HostEventRow.cluster).distinct()).all()
         # A decision on the first day rests on the strikes of the window before it.
         histories = [_load(session, name, since - policy.strike_window_s) for name in clusters]

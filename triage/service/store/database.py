@@ -1,7 +1,8 @@
 """Open the SQLite or PostgreSQL database, migrate it, and hand out transactions.
 
-Only one transaction runs at a time, on PostgreSQL too. So "count the quarantined hosts, then add
-one" is a single step for all replicas, and the cap cannot be passed.
+Only one transaction that may write runs at a time, on PostgreSQL too. So "count the quarantined
+hosts, then add one" is a single step for all replicas, and the cap cannot be passed. Reading takes
+no such lock, and has connections of its own, so a slow query never holds up a node's alert.
 """
 
 import sqlite3
@@ -24,13 +25,15 @@ from triage.settings.schema import ServiceSettings, read_token
 from triage.util.atomic_write import create_for_folders_owner
 from triage.util.errors import TriageError
 
-_WRITE_LOCK_ID = 0x6E63636C  # The PostgreSQL advisory lock that every transaction takes.
+_WRITE_LOCK_ID = 0x6E63636C  # The PostgreSQL advisory lock that every writer takes.
 
 
 class Database:
     def __init__(self, settings: ServiceSettings) -> None:
-        url_file = settings.database_url_file
-        self.engine = _postgres(url_file) if url_file else _sqlite(settings.data_dir / "triage.db")
+        if url_file := settings.database_url_file:
+            self.engine, self._reader = _postgres_engines(url_file)
+        else:
+            self.engine, self._reader = _sqlite_engines(settings.data_dir / "triage.db")
         # Among this process's threads, this lock is fairer and quicker than the database's own.
         self._write_lock = threading.Lock()
         self._migrate()
@@ -60,6 +63,16 @@ class Database:
         ):
             yield session
 
+    @contextmanager
+    def reading(self) -> Iterator[Session]:
+        """Yield a session that sees the database as it was at its first query, and cannot write."""
+        with Session(self._reader, autoflush=False) as session:
+            yield session
+
+    def close(self) -> None:
+        self.engine.dispose()
+        self._reader.dispose()
+
 
 def upsert_into(session: Session, table: type[Base]) -> sqlite.Insert | postgresql.Insert:
     """Return an INSERT that has `on_conflict_do_update`, in the dialect of this database."""
@@ -68,18 +81,31 @@ def upsert_into(session: Session, table: type[Base]) -> sqlite.Insert | postgres
     return insert
 
 
-def _sqlite(path: Path) -> Engine:
+def _sqlite_engines(path: Path) -> tuple[Engine, Engine]:
+    """Return the engine that writes, and the one that only reads."""
     create_for_folders_owner(path, b"")
-    engine = create_engine(URL.create("sqlite", database=str(path)))
-    event.listen(engine, "connect", _configure_sqlite)
-    event.listen(engine, "begin", lambda c: c.exec_driver_sql("BEGIN IMMEDIATE"))
-    return engine
+    url = URL.create("sqlite", database=str(path))
+    writer, reader = create_engine(url), create_engine(url)
+    event.listen(writer, "connect", _configure_sqlite)
+    event.listen(writer, "begin", lambda c: c.exec_driver_sql("BEGIN IMMEDIATE"))
+    event.listen(reader, "connect", _configure_sqlite)
+    event.listen(reader, "connect", lambda c, _: c.execute("PRAGMA query_only=ON"))
+    event.listen(reader, "begin", lambda c: c.exec_driver_sql("BEGIN"))
+    return writer, reader
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.isolation_level = None  # The driver must not begin transactions on its own.
     for pragma in ("busy_timeout=30000", "journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON"):
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _postgres_engines(url_file: Path) -> tuple[Engine, Engine]:
+    """Return the engine that writes, and the one that only reads."""
+    writer, reader = _postgres(url_file), _postgres(url_file)
+    event.listen(writer, "begin", _acquire_write_lock)
+    reader.update_execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
+    return writer, reader
 
 
 def _postgres(url_file: Path) -> Engine:
@@ -95,16 +121,6 @@ def _postgres(url_file: Path) -> Engine:
         raise TriageError(wrong) from None  # The original error would quote the password.
     except ImportError as error:
         raise TriageError("PostgreSQL needs: pip install 'nccl-triage[postgres]'") from error
-    # The timeout keeps a replica that freezes with the lock from stopping the others for ever.
-    lock_statement = (
-        "SELECT set_config('idle_in_transaction_session_timeout', '60s', true), "
-        f"pg_advisory_xact_lock({_WRITE_LOCK_ID})"
-    )
-
-    @event.listens_for(engine, "begin")
-    def acquire_write_lock(connection: Connection) -> None:
-        if connection.get_execution_options().get("isolation_level") != "AUTOCOMMIT":
-            connection.exec_driver_sql(lock_statement)
 
     @event.listens_for(engine, "before_cursor_execute", retval=True)
     def replace_nul_characters(
@@ -113,6 +129,15 @@ def _postgres(url_file: Path) -> Engine:
         return statement, _without_nul(values)
 
     return engine
+
+
+def _acquire_write_lock(connection: Connection) -> None:
+    if connection.get_execution_options().get("isolation_level") != "AUTOCOMMIT":
+        # The timeout keeps a replica that freezes with the lock from stopping the others for ever.
+        connection.exec_driver_sql(
+            "SELECT set_config('idle_in_transaction_session_timeout', '60s', true), "
+            f"pg_advisory_xact_lock({_WRITE_LOCK_ID})"
+        )
 
 
 def _without_nul(value: Any) -> Any:

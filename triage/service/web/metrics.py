@@ -76,7 +76,7 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         gauges = _gauges(self._context.clock.now())
-        with self._context.database.transaction() as session:
+        with self._context.database.reading() as session:
             results: list[Any] = [session.execute(gauge.query).all() for gauge in gauges]
         for gauge, rows in zip(gauges, results, strict=True):
             family = GaugeMetricFamily(f"nccl_triage_{gauge.name}", gauge.help, labels=gauge.labels)

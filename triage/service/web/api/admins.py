@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
-from fastapi.responses import FileResponse
 from sqlalchemy import select
 
 from triage.model.admin_api import (
@@ -29,7 +28,7 @@ from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
 from triage.service.quarantine import admin_commands, entries, replay
 from triage.service.quarantine.views import entry_view
-from triage.service.store.tables import QuarantineRow, ReportRow
+from triage.service.store.tables import QuarantineRow
 from triage.service.web import queries
 from triage.service.web.dependencies import IncidentId, ServiceContext, StallId, TokenHolder
 from triage.service.web.json_bodies import JsonRoute
@@ -47,41 +46,31 @@ def list_incidents(
     cause: str = "",
 ) -> list[IncidentSummary]:
     """List the newest incidents."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         return queries.incidents(session, limit, user, host, cause)
 
 
 @router.get("/incidents/{incident_id}")
 def show_incident(incident_id: IncidentId, context: ServiceContext) -> Incident:
     """Show one incident with its verdict."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         incident = queries.incident(context, session, incident_id)
     if incident is None:
         raise HTTPException(404, f"there is no incident {incident_id}, or it is not analysed yet")
     return incident
 
 
-@router.get("/incidents/{incident_id}/dumps/{node}")
-def fetch_dumps(incident_id: IncidentId, node: str, context: ServiceContext) -> FileResponse:
-    """Download one node's raw dumps of an incident, as a tar file."""
-    with context.database.transaction() as session:
-        report = session.scalar(select(ReportRow).filter_by(attempt_id=incident_id, node=node))
-    if report is None or not context.bundle_path(report.id).exists():
-        raise HTTPException(404, "no dumps are stored for that incident and node")
-    return FileResponse(context.bundle_path(report.id), media_type="application/x-tar")
-
-
 @router.get("/stalls")
 def list_stalls(context: ServiceContext) -> list[Stall]:
     """List the running jobs that seem stuck now, the one that has hung longest first."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         return views.hanging_now(context, session)
 
 
 @router.get("/stalls/{stall_id}")
 def show_stall(stall_id: StallId, context: ServiceContext) -> StallReport:
     """Show one stall with its verdict, also after the job has resumed or ended."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         stall = queries.stall(context, session, stall_id)
     if stall is None:
         raise HTTPException(404, f"there is no stall {stall_id}")
@@ -93,14 +82,14 @@ def list_job_actions(
     context: ServiceContext, limit: Annotated[int, Query(ge=1, le=10_000)] = 50
 ) -> list[JobActionView]:
     """List the newest requeues, holds and cancels, with those that were not carried out."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         return job_actions.newest(session, limit)
 
 
 @router.get("/quarantines")
 def list_quarantines(context: ServiceContext, released: bool = False) -> list[Quarantine]:
     """List the open entries of the quarantine list, or with `released` all of them."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         if released:
             rows = list(session.scalars(select(QuarantineRow).order_by(QuarantineRow.id)))
         else:
@@ -115,7 +104,7 @@ def show_hosts(
     cluster: str | None = None,
 ) -> list[HostHistory]:
     """Show each host's entries, evidence, incidents and audit log."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         return queries.host_histories(context, session, host, cluster)
 
 
@@ -141,7 +130,7 @@ def give_order(
 @router.get("/standing")
 def show_standing(context: ServiceContext) -> PolicyStatus:
     """Show the policy's mode, whether it is paused, and how admins have judged its drains."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         return queries.policy_status(context, session)
 
 

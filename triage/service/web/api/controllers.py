@@ -60,7 +60,7 @@ def add_outcome(caller: TokenHolder, outcome: Outcome, context: ServiceContext) 
 @router.get("/job-actions")
 def pending_job_actions(caller: TokenHolder, context: ServiceContext) -> list[JobAction]:
     """List the requeues, holds and cancels that are decided, or begun and not finished."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         return progress.for_controller(session, caller.cluster)
 
 
@@ -87,7 +87,7 @@ def add_job_outcome(
 @router.get("/burn-ins")
 def pending_burn_ins(caller: TokenHolder, context: ServiceContext) -> list[BurnInOrder]:
     """List the burn-ins that are wanted. Any other that still runs is to be ended."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         return burn_ins.orders(context, session, caller.cluster)
 
 
@@ -117,14 +117,14 @@ def list_verdicts(
     caller: TokenHolder, context: ServiceContext, since: Annotated[float, Query(ge=0, lt=1e11)]
 ) -> list[PublishedVerdict]:
     """List the next few verdicts after a time, for the scheduler to show beside their jobs."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         return queries.published_verdicts(session, caller.cluster, since)
 
 
 @router.get("/listed")
 def list_hosts(caller: TokenHolder, context: ServiceContext) -> list[Quarantine]:
     """List the open entries of the cluster's quarantine list."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         return [entry_view(row) for row in entries.open_rows(session, caller.cluster)]
 
 
@@ -137,6 +137,6 @@ def issue_node_token(caller: TokenHolder, node: NodeName, context: ServiceContex
 @router.get("/silence")
 def seconds_since_heard(caller: TokenHolder, context: ServiceContext) -> float:
     """Answer how long ago the cluster's nodes were last listed. `slurm check` uses this."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         cluster = session.get(ClusterRow, caller.cluster)
         return context.clock.now() - (cluster.heard_at if cluster else 0)

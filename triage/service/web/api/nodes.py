@@ -144,7 +144,7 @@ async def add_heartbeat(caller: TokenHolder, beat: Heartbeat, context: ServiceCo
 @join_router.post("/join")
 def join(caller: TokenHolder, node: NodeName, context: ServiceContext) -> str:
     """Trade a join token for the token of a node that the cluster's scheduler lists."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         is_listed = node.name in policy_inputs.partitions(session, caller.cluster)
     if not is_listed:
         raise HTTPException(409, f"the scheduler does not list a node {node.name}")
@@ -156,7 +156,7 @@ def show_verdict(
     report_id: ReportId, caller: TokenHolder, context: ServiceContext
 ) -> VerdictStatus:
     """Tell a node what came of its report, so that it can put the verdict beside the job's log."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         attempt = _own_attempt(session, caller, report_id)
         if attempt is None:
             return VerdictStatus()

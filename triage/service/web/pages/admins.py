@@ -51,7 +51,7 @@ def incidents(
     cause: str = "",
     before: Annotated[int | None, Query(ge=0, lt=1 << 31)] = None,
 ) -> HTMLResponse:
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         found = queries.incidents(
             session, _PAGE_LENGTH, user.strip(), host.strip(), cause, before=before
         )
@@ -69,7 +69,7 @@ def incidents(
 @router.get("/admin/incidents/{incident_id}")
 def incident(incident_id: IncidentId, visitor: SignedIn, context: ServiceContext) -> Response:
     """Send the admin on to the incident's report link."""
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         if queries.incident(context, session, incident_id) is None:
             problem = f"Job attempt {incident_id} is not analysed yet, or showed no hang."
             return render(context, "layout.html", 404, visitor=visitor, problem=problem)
@@ -84,7 +84,7 @@ def stall(stall_id: StallId, _: SignedIn, context: ServiceContext) -> RedirectRe
 
 @router.get("/admin/hosts/{cluster}/{host}")
 def host(cluster: str, host: str, visitor: SignedIn, context: ServiceContext) -> HTMLResponse:
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         found = queries.host_histories(context, session, [host], cluster)
     if not found:
         return render(
@@ -113,7 +113,7 @@ def nodes(
 
 @router.get("/admin/log")
 def log(visitor: SignedIn, context: ServiceContext) -> HTMLResponse:
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         return render(
             context,
             "log.html",
@@ -179,7 +179,7 @@ def _overview(
     context: Context, visitor: Visitor, status: int = 200, problem: str = ""
 ) -> HTMLResponse:
     blind_spots = [node.name for node in coverage.of_all_nodes(context) if node.is_blind_spot]
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         listed = [entry_view(row) for row in entries.open_rows(session)]
         values = {
             "stalls": views.hanging_now(context, session),

@@ -49,7 +49,7 @@ def dumps(incident_id: IncidentId, key: str, context: ServiceContext) -> Streami
     """Download all raw dumps of the incident, in a form that `analyze` reads once unpacked."""
     right_key = context.credentials.report_key(incident_id)
     incident = _incident_for_key(context, incident_id, key, right_key)
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         reports = session.scalars(select(ReportRow).filter_by(attempt_id=incident_id))
         bundles = {f"{row.node}.tar": context.bundle_path(row.id) for row in reports}
     hosts = json.dumps(incident.verdict.details.hosts_by_rank()).encode()
@@ -92,7 +92,7 @@ def choose_from_stall(
 
 
 def _choice_page(context: Context, user: str) -> HTMLResponse:
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         opted_out = session.get(OptOutRow, user) is not None
     return render(context, "messages.html", user=user, opted_out=opted_out)
 
@@ -108,7 +108,7 @@ def _store_choice(context: Context, user: str, opted_out: bool) -> HTMLResponse:
 def _incident_for_key(context: Context, incident_id: int, key: str, right_key: str) -> Incident:
     """Return the incident if the link's key is right. A wrong key looks like no incident."""
     if same_secret(key, right_key):
-        with context.database.transaction() as session:
+        with context.database.reading() as session:
             if incident := queries.incident(context, session, incident_id):
                 return incident
     raise HTTPException(404, "this link opens nothing")
@@ -116,7 +116,7 @@ def _incident_for_key(context: Context, incident_id: int, key: str, right_key: s
 
 def _stall_for_key(context: Context, stall_id: int, key: str, right_key: str) -> StallReport:
     if same_secret(key, right_key):
-        with context.database.transaction() as session:
+        with context.database.reading() as session:
             if stall := queries.stall(context, session, stall_id):
                 return stall
     raise HTTPException(404, "this link opens nothing")

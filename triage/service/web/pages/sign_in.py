@@ -43,7 +43,7 @@ def ask_to_sign_in(request: Request, _: Exception) -> HTMLResponse:
 
 def _visitor(request: Request, context: ServiceContext) -> Visitor:
     cookie = request.cookies.get(COOKIE, "")
-    with context.database.transaction() as session:
+    with context.database.reading() as session:
         row = session.get(SignInRow, context.credentials.cookie_digest(cookie))
     if row is None or row.expires_at < context.clock.now():
         raise NotSignedIn
