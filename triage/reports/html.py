@@ -4,8 +4,10 @@
 """
 
 from functools import cache
+from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
 from triage.model.admin_api import Incident, StallReport
 from triage.model.verdict import Verdict
@@ -16,38 +18,67 @@ from triage.util.ranges import fold_hosts, name_ranks, shorten
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
-def page(
-    verdict: Verdict, subject: str = "", cluster_event: bool = False, dumps_url: str = ""
-) -> str:
-    """Render a verdict. `subject` names the job, where it is known."""
-    template = environment("triage.reports").get_template("report.html")
-    return template.render(
-        verdict=verdict,
-        details=verdict.details,
-        subject=subject,
-        headline=title(verdict, cluster_event),
-        job_state=STATES.get(verdict.state, ""),
-        notice=CLUSTER_EVENT if cluster_event else "",
-        dumps_url=dumps_url,
-        cards=cards(verdict.details),
-        roles=ROLES,
-        content_policy=CONTENT_POLICY,
-    )
+class _Report(NamedTuple):
+    """A verdict, and what the service knows beside it."""
+
+    verdict: Verdict
+    subject: str = ""  # It names the job.
+    cluster_event: bool = False
+    dumps_url: str = ""
+
+
+def page(verdict: Verdict, cluster_event: bool = False) -> str:
+    """Render a verdict on a job whose name is not known."""
+    return _render("report.html", _Report(verdict, cluster_event=cluster_event))
 
 
 def incident_page(incident: Incident) -> str:
-    """Render a stored incident, with its job's name and a link to its raw dumps."""
-    name = f" ({incident.job_name})" if incident.job_name else ""
-    subject = f"job {incident.known_as}{name} of {incident.user}, {incident.ended_at:%F %H:%M} UTC"
-    dumps_url = f"{incident.report_url}/dumps.tar" if incident.nodes_with_dumps else ""
-    return page(incident.verdict, subject, incident.cluster_event, dumps_url)
+    """Render a stored incident, with its job's name and a link to its evidence."""
+    return _render("report.html", _of_incident(incident))
 
 
 def stall_page(stall: StallReport) -> str:
     """Render the verdict on a job that was still running."""
+    return _render("report.html", _of_stall(stall))
+
+
+def fragment(shown: Incident | StallReport) -> Markup:
+    """Render a report and its style, to stand in the body of another page.
+
+    Its headline is an `h1`. Its style applies only inside its wrapper, `div.report`.
+    """
+    report = _of_incident(shown) if isinstance(shown, Incident) else _of_stall(shown)
+    return Markup(_render("report_body.html", report))
+
+
+def _of_incident(incident: Incident) -> _Report:
+    name = f" ({incident.job_name})" if incident.job_name else ""
+    subject = f"job {incident.known_as}{name} of {incident.user}, {incident.ended_at:%F %H:%M} UTC"
+    dumps_url = f"{incident.report_url}/dumps.tar" if incident.nodes_with_dumps else ""
+    return _Report(incident.verdict, subject, incident.cluster_event, dumps_url)
+
+
+def _of_stall(stall: StallReport) -> _Report:
     name = f" ({stall.job_name})" if stall.job_name else ""
     subject = f"job {stall.known_as}{name} of {stall.user}, from {stall.since:%F %H:%M} UTC"
-    return page(stall.verdict, subject)
+    return _Report(stall.verdict, subject)
+
+
+def _render(template_name: str, report: _Report) -> str:
+    verdict = report.verdict
+    template = environment("triage.reports").get_template(template_name)
+    return template.render(
+        verdict=verdict,
+        details=verdict.details,
+        subject=report.subject,
+        headline=title(verdict, report.cluster_event),
+        job_state=STATES.get(verdict.state, ""),
+        notice=CLUSTER_EVENT if report.cluster_event else "",
+        dumps_url=report.dumps_url,
+        cards=cards(verdict.details),
+        roles=ROLES,
+        content_policy=CONTENT_POLICY,
+    )
 
 
 @cache
