@@ -39,6 +39,9 @@ class MovableClock(Clock):
     def now(self):
         return REAL_TIME() + self.ahead_s
 
+    def monotonic(self):
+        return time.monotonic() + self.ahead_s
+
     def thread_cpu_s(self):
         return 0  # So no world has to rest between two looks.
 

@@ -7,6 +7,7 @@ from triage.service.credentials import Credentials
 from triage.service.sightings import Sightings
 from triage.service.store.database import Database
 from triage.service.tokens import TokenRegister
+from triage.service.trusted_time import TrustedTime
 from triage.settings.schema import Settings
 
 
@@ -20,6 +21,7 @@ class Context:
         self.database = Database(settings.service)
         self.tokens = TokenRegister(self.credentials, self.database, self.clock)
         self.sightings = Sightings(self.database, self.clock)
+        self.trusted_time = TrustedTime(self.database, self.clock)
         self.started_at = self.clock.now()
         self.dumps_dir = settings.service.data_dir / "dumps"
         self.dumps_dir.mkdir(mode=0o700, exist_ok=True)

@@ -1,11 +1,12 @@
 """Delete healthy jobs, old evidence and old incidents, but nothing behind an open quarantine.
 
-A worker in workers.py calls `prune`. docs/service.md says how long each thing is kept.
+A worker in workers.py calls `prune`. docs/service.md says how long each thing is kept. Ages are
+measured by trusted_time.py, so that a wrong clock cannot make everything look old.
 """
 
 import contextlib
 
-from sqlalchemy import delete, exists, select
+from sqlalchemy import ColumnElement, delete, exists, select
 from sqlalchemy.orm import Session
 
 from triage.service import actions
@@ -15,6 +16,7 @@ from triage.service.store.tables import (
     ActionRow,
     AlarmRow,
     AttemptRow,
+    FormResultRow,
     HostEventRow,
     JobCountRow,
     MessageRow,
@@ -30,27 +32,37 @@ from triage.settings.schema import ServiceSettings
 
 KEEP_HEALTHY_S = DAY_S  # A node that was down may yet report that the job hung.
 KEEP_SNAPSHOTS_S = 300  # Until then, a late copy of an earlier snapshot is known as such.
-KEEP_COUNTS_DAYS = 121  # The longest replay, and the longest strike window before it.
 _AT_A_TIME = 200  # Small transactions keep no node's report waiting for long.
 _DRAFT_ABANDONED_S = 3600
 
+_IS_OPEN = QuarantineRow.state != "released"
+_IS_CITED = exists().where(QuarantineRow.incident_id == AttemptRow.id, _IS_OPEN)
+_HAS_STRUCK = exists().where(
+    HostEventRow.attempt_id == AttemptRow.id,
+    HostEventRow.host == QuarantineRow.host,
+    HostEventRow.cluster == QuarantineRow.cluster,
+    _IS_OPEN,
+)
+_IS_GROUNDS = _IS_CITED | _HAS_STRUCK  # An open entry of the quarantine list rests on the attempt.
+
 
 def prune(context: Context) -> None:
-    now = context.clock.now()
+    now = context.trusted_time.now()
     settings = context.settings.service
     with context.database.transaction() as session:
         _delete_old_rows(session, now, settings)
         _delete_old_snapshots(session, now, settings)
-        unwanted = _unwanted_attempts(session, now, settings)
+    with context.database.reading() as session:
+        unwanted = session.scalars(select(AttemptRow.id).where(_is_unwanted(now, settings))).all()
         past_keeping = _evidence_past_keeping(session, now, settings)
     for start in range(0, len(unwanted), _AT_A_TIME):
         with context.database.transaction() as session:
             batch = AttemptRow.id.in_(unwanted[start : start + _AT_A_TIME])
-            # An attempt that has had a report since it was chosen is kept.
-            session.execute(delete(AttemptRow).where(batch, AttemptRow.touched_at < now))
+            # An attempt may have had a report since it was chosen, or have been cited.
+            session.execute(delete(AttemptRow).where(batch, _is_unwanted(now, settings)))
     for attempt_id in past_keeping:
         with context.database.transaction() as session:
-            row = session.get(AttemptRow, attempt_id)
+            row = session.scalar(select(AttemptRow).filter_by(id=attempt_id).where(~_IS_GROUNDS))
             if row and row.due_at is None:
                 row.sealed = True
                 row.evidence_bytes = 0
@@ -62,7 +74,8 @@ def _delete_old_rows(session: Session, now: float, settings: ServiceSettings) ->
     """Delete expired job counts, sign-ins, alarms, messages, actions and host events."""
     old = now - settings.keep_incidents_days * DAY_S
     listed = select(QuarantineRow.host).where(QuarantineRow.state != "released")
-    session.execute(delete(JobCountRow).where(JobCountRow.day < now // DAY_S - KEEP_COUNTS_DAYS))
+    session.execute(delete(JobCountRow).where(JobCountRow.day < old // DAY_S))
+    session.execute(delete(FormResultRow).where(FormResultRow.at < now - DAY_S))
     session.execute(delete(SignInRow).where(SignInRow.expires_at < now))
     session.execute(delete(AlarmRow).where(AlarmRow.raised_at < old))
     session.execute(delete(MessageRow).where(MessageRow.created_at < old))
@@ -86,27 +99,18 @@ def _delete_old_snapshots(session: Session, now: float, settings: ServiceSetting
     session.execute(delete(RunningRow).where(healthy | old))
 
 
-def _unwanted_attempts(session: Session, now: float, settings: ServiceSettings) -> list[int]:
-    """Return the ids of the healthy and the old attempts that no quarantine cites."""
+def _is_unwanted(now: float, settings: ServiceSettings) -> ColumnElement[bool]:
+    """Return the condition for the healthy and the old attempts that no quarantine cites."""
     healthy = ~AttemptRow.is_incident & (AttemptRow.touched_at < now - KEEP_HEALTHY_S)
     old = AttemptRow.touched_at < now - settings.keep_incidents_days * DAY_S
     cited = exists().where(QuarantineRow.incident_id == AttemptRow.id)
-    unwanted = select(AttemptRow.id).where(healthy | old, AttemptRow.due_at.is_(None), ~cited)
-    return list(session.scalars(unwanted))
+    return (healthy | old) & AttemptRow.due_at.is_(None) & ~cited
 
 
 def _evidence_past_keeping(session: Session, now: float, settings: ServiceSettings) -> list[int]:
     """Return the ids of the incidents whose evidence is too old, or no longer fits."""
-    still_open = QuarantineRow.state != "released"
-    cited = exists().where(QuarantineRow.incident_id == AttemptRow.id, still_open)
-    struck = exists().where(
-        HostEventRow.attempt_id == AttemptRow.id,
-        HostEventRow.host == QuarantineRow.host,
-        HostEventRow.cluster == QuarantineRow.cluster,
-        still_open,
-    )
     stored = select(AttemptRow.id, AttemptRow.touched_at, AttemptRow.evidence_bytes).where(
-        AttemptRow.is_incident, AttemptRow.evidence_bytes > 0, ~cited, ~struck
+        AttemptRow.is_incident, AttemptRow.evidence_bytes > 0, ~_IS_GROUNDS
     )
     past = []
     room = settings.keep_evidence_gb * 1e9

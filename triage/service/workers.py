@@ -13,6 +13,7 @@ from sqlalchemy.exc import DBAPIError
 from triage.service import coverage, retention
 from triage.service.context import Context
 from triage.service.healing import progress, stalled_jobs
+from triage.service.history import digest, restarts
 from triage.service.incidents import analysis
 from triage.service.leader import LeaderLock
 from triage.service.live import judging
@@ -47,6 +48,8 @@ def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
         start("sending messages", lambda: outbox.send_due(context, messenger, lock.held), 0.2),
         start("evaluating strikes", lambda: apply_policy.evaluate_strikes(context), 1),
         start("looking for silent nodes", lambda: coverage.raise_alarms(context), silence_poll_s),
+        start("timing restarts", lambda: restarts.note_restarts(context), 15),
+        start("writing the digest", lambda: digest.write_if_due(context), 600),
         start("pruning", lambda: retention.prune(context), 600),
         start_periodic("storing sightings", lambda: _store_sightings(context), 1, stop=stop),
     ]

@@ -86,6 +86,7 @@ class SlackSettings(Section, frozen=True):
     fallback_channel: str | None = None
     admin_channel: str | None = None
     admins: list[str] = []
+    weekly_digest: bool = False
     webhook_file: Path | None = None
     admin_webhook_file: Path | None = None
 

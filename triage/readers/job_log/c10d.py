@@ -24,6 +24,7 @@ _COUNTERS = re.compile(
     r"ast enqueued (?:NCCL )?work: (-?\d{1,20}), last completed (?:NCCL )?work: (-?\d{1,20})"
 )
 # As in `[E609 11:40:18.9`, for the 9th of June. torchrun and torchcomms pad the month.
+_TIMEOUT_MS = re.compile(r"(?:Timeout\(ms\)=|Timed out waiting |timed out after )(\d{1,12})")
 _TIME = re.compile(r"\b[EFWI](\d\d?)(\d\d) (\d\d):(\d\d):(\d\d)")
 _FINGERPRINT = re.compile(
     r"Rank (\d+) is running (?:inconsistent )?collective: CollectiveFingerPrint\("
@@ -60,6 +61,12 @@ def parse(found: Recognised, fragment: Fragment) -> list[Fact]:
     else:
         fields |= {"work": _work(text), "counters": _counters(text), "at": time_of(text)}
     return [fields]
+
+
+def stated_timeout_s(text: str) -> float | None:
+    """Return how long a timeout's line says that its operation was given."""
+    found = _TIMEOUT_MS.search(text)
+    return int(found[1]) / 1000 if found else None
 
 
 def time_of(text: str) -> int | None:

@@ -20,6 +20,7 @@ from triage.model.verdict import Verdict
 from triage.policy.cluster_events import attempts_in_cluster_events
 from triage.service.context import Context
 from triage.service.healing import ended_jobs
+from triage.service.history import costs, index
 from triage.service.incidents.crash_loops import first_incident_of_loop
 from triage.service.incidents.merge_reports import merge_reports
 from triage.service.live.endings import LastAlarm
@@ -71,6 +72,7 @@ def _analyse(context: Context, attempt_id: int) -> None:
     outcome = alarm.outcome(evidence, post_mortem) if alarm else None
     live = alarm.verdict if alarm and outcome == "ended the job" else None
     verdict = final_verdict(live, post_mortem) if live else post_mortem
+    times = costs.times_in(evidence, before.started_at, before.ended_at)
     with context.database.transaction() as session:
         row = session.get_one(AttemptRow, attempt_id)
         if row.analysed_at != before.analysed_at:
@@ -94,6 +96,7 @@ def _analyse(context: Context, attempt_id: int) -> None:
             row.loop_id = row.loop_id or first_incident_of_loop(session, row, verdict.signature)
             if post_mortem:  # Nothing that a snapshot showed may count against a host.
                 _apply_policy(context, session, row, post_mortem, evidence)
+            index.record(session, row, verdict, times)
             tell_owner(context, session, row)
             ended_jobs.on_incident(context, session, row, verdict, evidence)
 
@@ -142,5 +145,6 @@ def _look_for_cluster_event(context: Context, session: Session, row: AttemptRow)
     in_event = AttemptRow.id.in_(attempts_in_cluster_events(nearby, policy))
     for member in session.scalars(select(AttemptRow).where(in_event, ~AttemptRow.cluster_event)):
         member.cluster_event = True
+        index.note_cluster_event(session, member)
         alarms.job_in_cluster_event(context, session, member)
         tell_owner(context, session, member)

@@ -88,7 +88,7 @@ class LastAlarm:
             return "ended the job"
         hang = Hang.model_validate_json(self._stall.hang)
         shows_a_hang = post_mortem is not None and post_mortem.cause != "none"
-        if _has_completed(evidence) and not shows_a_hang:
+        if has_completed(evidence) and not shows_a_hang:
             return "resumed"
         snapshots = [stored.parse() for stored in self._unjudged]
         if snapshots and has_resumed(hang, snapshots):
@@ -116,8 +116,12 @@ class LastAlarm:
             attempt.notify = attempt.notify or running.notify
 
 
-def _has_completed(evidence: Evidence) -> bool:
+def was_cancelled(evidence: Evidence) -> bool:
+    by_scheduler = any(event.kind == "cancelled" for event in evidence.scheduler.events)
+    return by_scheduler or any(line.kind == "cancelled" for line in evidence.lines)
+
+
+def has_completed(evidence: Evidence) -> bool:
     """Return whether the job ran to its end. One that is cancelled may exit with 0 too."""
-    kinds = {event.kind for event in evidence.scheduler.events}
-    is_cancelled = "cancelled" in kinds or any(line.kind == "cancelled" for line in evidence.lines)
-    return "completed" in kinds and not is_cancelled
+    exited_with_0 = any(event.kind == "completed" for event in evidence.scheduler.events)
+    return exited_with_0 and not was_cancelled(evidence)

@@ -84,6 +84,8 @@ def transition(
     row.note = note
     row.changed_at = now
     row.not_before = 0
+    if row.state == "drained":
+        row.drained_at = now
     for action in actions.find_open(session, ("drain", "release"), quarantine_id=row.id):
         was_done = trigger == f"{action.kind}_done"
         actions.close(action, "done" if was_done else "left_alone", now, note)

@@ -1,0 +1,100 @@
+"""Sum up a period's incidents and quarantines, for the overview, `stats` and the weekly digest."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnElement, Integer, literal_column, select
+from sqlalchemy.orm import Session
+
+from triage.model.stats import Doubts, Losses, Period, Side, Stats
+from triage.model.verdict import Cause
+from triage.service.clock import DAY_S
+from triage.service.history import rankings
+from triage.service.history.days import Days, day_number
+from triage.service.history.rankings import LOSSES, count_where, gpu_hours
+from triage.service.history.search import BY_COST, in_period
+from triage.service.store.tables import IncidentRow, QuarantineRow
+
+
+def compute(session: Session, now: float, days: Days, cluster: str = "", top: int = 10) -> Stats:
+    """Return the period's figures, with the first `top` rows of each ranking."""
+    counted = [count_where(BY_COST[cost]).label(cost) for cost in BY_COST]
+    totals = select(gpu_hours(IncidentRow.saved_s).label("saved_gpu_hours"), *counted)
+    total = session.execute(totals.where(*in_period(days, cluster))).mappings().one()
+    part = rankings.Part(days, cluster, limit=top)
+    stats = Stats(
+        since=days.since,
+        until=days.until,
+        cluster=cluster or None,
+        saved_gpu_hours=total["saved_gpu_hours"],
+        ended_early=total["saved"],
+        doubts=Doubts.model_validate(total),
+        periods=[Period(since=step.since, until=step.until) for step in days.steps()],
+        hosts=rankings.hosts(session, part),
+        users=rankings.users(session, part),
+        call_sites=rankings.call_sites(session, part),
+    )
+    _add_incidents(session, stats, days, cluster)
+    _add_quarantines(session, stats, days, cluster, now)
+    return stats
+
+
+def drained_in(days: Days, cluster: str) -> list[ColumnElement[bool]]:
+    """Return the conditions on the entries whose hosts were drained for some of the period."""
+    lasted_into_it = (QuarantineRow.state != "released") | (
+        QuarantineRow.changed_at > days.starts_at
+    )
+    conditions = [QuarantineRow.drained_at < days.ends_at, lasted_into_it]
+    if cluster:
+        conditions.append(QuarantineRow.cluster == cluster)
+    return conditions
+
+
+def hours_drained(days: Days, drained_at: float, undrained_at: float) -> float:
+    return max(min(undrained_at, days.ends_at) - max(drained_at, days.starts_at), 0) / 3600
+
+
+def _add_incidents(session: Session, stats: Stats, days: Days, cluster: str) -> None:
+    step = ((IncidentRow.day - day_number(days.since)) // days.step).label("step")
+    groups = (
+        select(step, IncidentRow.cause, IncidentRow.side, *LOSSES)
+        .where(*in_period(days, cluster))
+        .group_by(literal_column("step", Integer), IncidentRow.cause, IncidentRow.side)
+    )
+    for group in session.execute(groups).mappings():
+        for period in (stats, stats.periods[group["step"]]):
+            _add(period, group["cause"], group["side"], Losses.model_validate(group))
+    stats.by_cause = dict(sorted(stats.by_cause.items(), key=_most_first))
+    stats.by_blame = dict(sorted(stats.by_blame.items(), key=_most_first))
+
+
+def _add(period: Period, cause: Cause, side: Side, losses: Losses) -> None:
+    period.add(losses)
+    period.by_cause.setdefault(cause, Losses()).add(losses)
+    period.by_blame.setdefault(side, Losses()).add(losses)
+
+
+def _most_first(item: tuple[str, Losses]) -> tuple[int, str]:
+    name, losses = item
+    return -losses.incidents, name
+
+
+def _add_quarantines(session: Session, stats: Stats, days: Days, cluster: str, now: float) -> None:
+    """Share out each drain's time among the steps that it lasted through."""
+    entries = select(
+        QuarantineRow.drained_at, QuarantineRow.state, QuarantineRow.changed_at, QuarantineRow.gpus
+    ).where(*drained_in(days, cluster))
+    steps = days.steps()
+    for drained_at, state, changed_at, gpus in session.execute(entries):
+        assert drained_at is not None
+        undrained_at = changed_at if state == "released" else now
+        stats.doubts.quarantine_gpus_unknown += gpus is None
+        for index in _steps_between(days, steps, drained_at, undrained_at):
+            hours = hours_drained(steps[index], drained_at, undrained_at)
+            for period in (stats, stats.periods[index]):
+                period.quarantine_host_hours += hours
+                period.quarantine_gpu_hours += hours * (gpus or 0)
+
+
+def _steps_between(days: Days, steps: Sequence[Days], start: float, end: float) -> range:
+    first, last = (int((at - days.starts_at) // (days.step * DAY_S)) for at in (start, end))
+    return range(max(first, 0), min(last + 1, len(steps)))
