@@ -18,7 +18,7 @@ from triage.service import actions
 from triage.service.context import Context
 from triage.service.healing import inputs, views
 from triage.service.live import messages
-from triage.service.notify import alarms, outbox, owners
+from triage.service.notify import alarms, opt_outs, outbox, owners
 from triage.service.quarantine import entries
 from triage.service.store.tables import (
     ActionRow,
@@ -113,7 +113,7 @@ def _tell_owner(context: Context, session: Session, row: ActionRow) -> None:
         incident = session.get_one(AttemptRow, row.incident_id)
         about, url = outbox.incident_key(incident), context.report_url(incident.id)
     to = outbox.Recipient(row.user, row.notify)
-    is_unwanted = owners.has_opted_out(context, session, to)
+    is_unwanted = opt_outs.stop(context, session, row.user, row.notify)
     # A job that is held waits for its owner, who must hear of that even after opting out.
     waits_for_owner = row.state == "begun" or (row.kind, row.state) == ("hold", "done")
     if is_unwanted and waits_for_owner:
@@ -125,7 +125,8 @@ def _tell_owner(context: Context, session: Session, row: ActionRow) -> None:
         action_message(views.view(row), url),
         to,
         parent=outbox.thread_of(session, about),
-        withheld=owners.OPTED_OUT if is_unwanted else None,
+        withheld=opt_outs.OPTED_OUT if is_unwanted else None,
+        is_urgent=waits_for_owner,
     )
 
 

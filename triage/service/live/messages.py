@@ -16,7 +16,7 @@ from triage.service import actions
 from triage.service.clock import DAY_S
 from triage.service.context import Context
 from triage.service.live import views
-from triage.service.notify import outbox, owners
+from triage.service.notify import opt_outs, outbox
 from triage.service.store.tables import RunningRow, StallRow
 
 FOR_A_JOB_IN_A_DAY = 5  # The tasks of an array count as one job.
@@ -28,7 +28,7 @@ def allowance(context: Context, session: Session, running: RunningRow) -> int:
 
     A stall that gets none is not sent, and so does not count towards the caps.
     """
-    if owners.has_opted_out(context, session, outbox.Recipient(running.user, running.notify)):
+    if opt_outs.stop(context, session, running.user, running.notify):
         return 0
     now = context.clock.now()
     told = (
@@ -53,8 +53,8 @@ def tell_owner(context: Context, session: Session, stall: StallRow) -> None:
     running = session.get_one(RunningRow, stall.running_id)
     to = outbox.Recipient(running.user, running.notify)
     withheld = None
-    if owners.has_opted_out(context, session, to):
-        withheld = owners.OPTED_OUT
+    if opt_outs.stop(context, session, running.user, running.notify):
+        withheld = opt_outs.OPTED_OUT
     elif stall.messages_left <= 0:
         withheld = "not sent: the owner has been told of enough stalls for now"
     verdict = views.verdict_of(stall)

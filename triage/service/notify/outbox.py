@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session
 from triage.reports.slack.message import Message
 from triage.service.clock import DAY_S
 from triage.service.context import Context
+from triage.service.notify import opt_outs
 from triage.service.store.tables import AttemptRow, MessageRow
 
 FAILURES_SHOWN_S = 7 * DAY_S
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 class Recipient(NamedTuple):
     user: str | None  # None for the admins.
     notify: str = ""  # Whom the job asked us to tell, in place of its user.
+    opted_out: frozenset[str] = frozenset()  # The users whom it must not reach.
 
 
 class Posted(NamedTuple):
@@ -51,8 +53,12 @@ class Undeliverable(Exception):
     """Trying again would not help, until someone mends the cause."""
 
 
+class Unwanted(Exception):
+    """Everyone whom the message could go to has opted out. That is no failure."""
+
+
 class Messenger(Protocol):
-    """A way to reach Slack. Its methods raise TryLater or Undeliverable."""
+    """A way to reach Slack. Its methods raise TryLater, Undeliverable or Unwanted."""
 
     has_threads: bool  # Whether it can make threads and edit messages.
 
@@ -62,6 +68,7 @@ class Messenger(Protocol):
 
 
 ADMINS = Recipient(None)
+_Result = Posted | TryLater | Undeliverable | Unwanted
 
 
 def incident_key(attempt: AttemptRow) -> str:
@@ -81,11 +88,13 @@ def put(
     to: Recipient = ADMINS,
     parent: str | None = None,
     withheld: str | None = None,
+    is_urgent: bool = False,
 ) -> None:
     """Queue a message. A later message under the same key edits it.
 
     `parent` is the key of the message whose thread it joins. With `withheld`, the message is stored
-    but not sent, and that text says why.
+    but not sent, and that text says why. One that `is_urgent` reaches its job's user even after
+    an opt-out.
     """
     body = message.model_dump(by_alias=True)
     row = session.get(MessageRow, key)
@@ -102,6 +111,7 @@ def put(
         row.due_at = row.due_at or now
     row.user = to.user
     row.notify = to.notify
+    row.is_urgent = is_urgent
     row.body = body
 
 
@@ -147,12 +157,15 @@ def send_due(
         with context.database.reading() as session:
             row = session.get_one(MessageRow, key)
             parent = session.get(MessageRow, row.parent) if row.parent else None
+            to = _recipient(context, session, row)
         waits_for_thread = parent and parent.posted is None and parent.due_at is not None
         if row.due_at is None or waits_for_thread:
             continue
-        result: Posted | TryLater | Undeliverable
+        result: _Result
         try:
-            result = _send(messenger, row, parent)
+            result = _send(messenger, to, row, parent)
+        except Unwanted as error:
+            result = error
         except (TryLater, Undeliverable) as error:
             log.warning("the message about %s was not sent: %s", key, error)
             result = error
@@ -162,10 +175,20 @@ def send_due(
             return  # The rest would meet the same outage or rate limit.
 
 
-def _send(messenger: Messenger, row: MessageRow, parent: MessageRow | None) -> Posted:
+def _recipient(context: Context, session: Session, row: MessageRow) -> Recipient:
+    if row.user is None:
+        return ADMINS
+    opted_out = opt_outs.users(context, session)
+    if row.is_urgent:
+        opted_out.discard(row.user)
+    return Recipient(row.user, row.notify, frozenset(opted_out))
+
+
+def _send(
+    messenger: Messenger, to: Recipient, row: MessageRow, parent: MessageRow | None
+) -> Posted:
     """Post the message, or edit it if it has been posted before. Return where it is."""
     message = Message.model_validate(row.body)
-    to = Recipient(row.user, row.notify)
     if not messenger.has_threads:
         # With no edits and no threads, a message that says nothing new would only be noise.
         earlier = row if row.posted else parent
@@ -185,11 +208,9 @@ def _was_withheld(row: MessageRow) -> bool:
     return row.due_at is None and row.posted is None and not row.failing
 
 
-def _record_result(
-    row: MessageRow, sent: MessageRow, result: Posted | TryLater | Undeliverable, now: float
-) -> None:
+def _record_result(row: MessageRow, sent: MessageRow, result: _Result, now: float) -> None:
     """Store what came of sending. `sent` is the row as it was then, and may have changed since."""
-    row.failing = not isinstance(result, Posted)
+    row.failing = not isinstance(result, Posted | Unwanted)
     row.retried_since = row.retried_since or now
     if isinstance(result, TryLater) and now - row.retried_since < RETRIED_FOR_DAYS * DAY_S:
         backoff_s = min(2 ** min(row.tries, 10), _LONGEST_PAUSE_S)
@@ -203,6 +224,8 @@ def _record_result(
         row.status = "sent"
         row.posted = list(result)
         row.posted_dedup_key = Message.model_validate(sent.body).dedup_key
+    elif isinstance(result, Unwanted):
+        row.status = opt_outs.OPTED_OUT
     elif isinstance(result, TryLater):
         row.status = f"not sent in {RETRIED_FOR_DAYS} days: {result}"
     else:

@@ -12,11 +12,9 @@ from triage.reports.slack.message import Message
 from triage.reports.slack.owners import Links, owner_message
 from triage.service import actions
 from triage.service.context import Context
-from triage.service.notify import outbox
-from triage.service.store.tables import AttemptRow, MessageRow, OptOutRow, StallRow
+from triage.service.notify import opt_outs, outbox
+from triage.service.store.tables import AttemptRow, MessageRow, StallRow
 
-NOBODY = "none"
-OPTED_OUT = "not sent: the owner opted out"
 # After this many replies in a thread, an incident that says nothing new is only counted.
 REPLIES_POSTED = 10
 
@@ -32,15 +30,6 @@ def tell_owner(context: Context, session: Session, attempt: AttemptRow) -> None:
     in_thread = _count_replies(session, first.id, AttemptRow.message_key.is_(None))
     message = _message(context, session, first, repeats, has_thread=in_thread > 0)
     _put(context, session, first, message)
-
-
-def has_opted_out(context: Context, session: Session, to: outbox.Recipient) -> bool:
-    assert to.user is not None
-    if to.notify:  # What the job itself asks for is more recent than any stored choice.
-        return to.notify == NOBODY
-    if context.settings.slack.users.get(to.user) == NOBODY:
-        return True
-    return session.get(OptOutRow, to.user) is not None
 
 
 def _write_reply(
@@ -84,8 +73,8 @@ def _put(
     withheld: str | None = None,
 ) -> None:
     to = outbox.Recipient(attempt.user, attempt.notify)
-    if has_opted_out(context, session, to):
-        withheld = OPTED_OUT
+    if opt_outs.stop(context, session, attempt.user, attempt.notify):
+        withheld = opt_outs.OPTED_OUT
     key = outbox.incident_key(attempt)
     outbox.put(session, context.clock.now(), key, message, to, parent, withheld)
 

@@ -11,7 +11,7 @@ from slack_sdk.errors import SlackApiError
 
 from triage.reports.slack.message import Message, escape, section
 from triage.service.clock import Clock
-from triage.service.notify.outbox import Posted, Recipient, TryLater, Undeliverable
+from triage.service.notify.outbox import Posted, Recipient, TryLater, Undeliverable, Unwanted
 from triage.service.notify.retry_after import RetryAfter
 from triage.settings.schema import SlackSettings, read_token
 
@@ -108,16 +108,35 @@ class SlackBot:
         named = to.notify
         if named and "@" not in named and not _SLACK_ID.fullmatch(named):
             named = self._address_of(named)  # The job named another user of the cluster.
+        named_refuses = to.notify in to.opted_out or self._reaches_any(named, to.opted_out)
+        if named_refuses:
+            named = ""
         destinations = []
-        if thread:
+        # A thread may have begun before its reader opted out.
+        if thread and not (to.user in to.opted_out if thread.private else named_refuses):
             destinations.append(_Destination(thread.channel, thread.private, thread.ts))
         if named and named != settings.admin_channel:  # No job may write in the admins' channel.
             destinations.append(_Destination(named, private=named == own))
+        if to.user in to.opted_out:
+            if not (named and destinations):
+                raise Unwanted
+            return destinations
         if own:
             destinations.append(_Destination(own, private=_is_a_person(own)))
         if settings.fallback_channel:
             destinations.append(_Destination(settings.fallback_channel, private=False))
         return destinations
+
+    def _reaches_any(self, address: str, users: frozenset[str]) -> bool:
+        """Return whether an address is one of these users' own. It may be given in another form."""
+        if not users or not _is_a_person(address):
+            return False
+        try:
+            with self._outbox_errors():
+                member_id = self._channel(address)
+        except Undeliverable:
+            return False
+        return any(self.is_account_of(user, member_id) for user in users)
 
     def _address_of(self, user: str) -> str:
         """Return a cluster user's address by the settings, or an empty string."""
