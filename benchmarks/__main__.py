@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import agent, analyze, busy, cluster, healing, quiet_fleet
+from benchmarks import agent, analyze, busy, cluster, healing, history, quiet_fleet
 from benchmarks.live import alarms, overhead
 
 PARTS = [
@@ -18,6 +18,8 @@ PARTS = [
     cluster.service,
     quiet_fleet.quiet_fleet,
     busy.healthy_jobs,
+    history.history_on_sqlite,
+    history.history_on_postgres,
     analyze.log,
     analyze.many_ranks_log,
     analyze.start_up,

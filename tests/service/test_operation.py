@@ -100,7 +100,10 @@ def test_probes_and_metrics_need_no_token_and_name_no_job_or_user(site):
     [
         ("n1", "reports|snapshots|faults|node$"),
         ("controller", "attempts|nodes|actions|outcomes|verdicts|listed|node-tokens|silence"),
-        ("admin", "incidents|stalls|quarantines|hosts|orders|standing|pause|replay|slack-test"),
+        (
+            "admin",
+            "incidents|stats|stalls|quarantines|hosts|orders|standing|pause|replay|slack-test",
+        ),
     ],
     ids=["node", "controller", "admin"],
 )

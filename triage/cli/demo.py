@@ -24,6 +24,7 @@ def demo(as_json: AsJson = False) -> None:
                     "burn_ins": result.burn_ins,
                     "quarantined": result.drained,
                     "messages": result.messages,
+                    "stats": result.stats,
                 }
             )
             return
@@ -31,6 +32,7 @@ def demo(as_json: AsJson = False) -> None:
         if sys.stdin.isatty() and sys.stdout.isatty():
             with contextlib.suppress(KeyboardInterrupt):
                 print(f"The review page: {result.review_url}")
+                print(f"The overview:    {result.review_url}/overview")
                 print(f"Sign in with:    {result.admin_token}")
                 print("Ctrl-C ends the demo.", flush=True)
                 result.controller.run()
@@ -43,6 +45,7 @@ def _show(result: "Result") -> None:
     from rich.rule import Rule
 
     from triage.reports.labels import burn_in_line
+    from triage.reports.stats import terminal as stats
     from triage.reports.tables import job_action_table, quarantine_table
     from triage.reports.terminal import plain, render
 
@@ -64,3 +67,7 @@ def _show(result: "Result") -> None:
         lines = html.unescape(message.text).splitlines()
         show(plain(f"To {message.to}:", "bold"))
         show(*(Padding(plain(line), (0, 0, 0, 2)) for line in lines), " ")
+    show(
+        Rule("A month of a larger cluster (simulated: made-up incidents)"),
+        stats.render(result.stats),
+    )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from triage.cli.connection import IncidentId, admin_client
+from triage.cli.connection import IncidentId, Since, Until, admin_client
 from triage.cli.fetch import fetch_incident
 from triage.cli.output import AsJson, print_json, show, write_page
 from triage.util.errors import TriageError
@@ -17,7 +17,17 @@ app = typer.Typer(help="List and inspect hung jobs.", no_args_is_help=True)
 def list_incidents(
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many of the newest.")] = 50,
     user: Annotated[str, typer.Option(help="Only this user's.", show_default=False)] = "",
-    host: Annotated[str, typer.Option(help="Only jobs that ran on it.", show_default=False)] = "",
+    host: Annotated[
+        str, typer.Option(help="Only jobs that ran on these hosts.", show_default=False)
+    ] = "",
+    blamed_on: Annotated[
+        str, typer.Option(help="Only verdicts that point at these hosts.", show_default=False)
+    ] = "",
+    search: Annotated[
+        str, typer.Option(help="A job's id or name, or an incident's number.", show_default=False)
+    ] = "",
+    since: Since = None,
+    until: Until = None,
     cause: Annotated[str, typer.Option(help="Such as gpu_hang.", show_default=False)] = "",
     as_json: AsJson = False,
 ) -> None:
@@ -28,12 +38,15 @@ def list_incidents(
 
     if cause and cause not in CAUSES:
         raise TriageError(f"{cause} is not a cause; expected one of {', '.join(CAUSES)}")
-    filters = {"limit": limit, "user": user, "host": host, "cause": cause}
+    filters: dict[str, object] = {"limit": limit, "user": user, "host": host, "cause": cause}
+    filters |= {"blamed_on": blamed_on, "search": search, "since": since, "until": until}
     found = admin_client().get("/incidents", list[IncidentSummary], **filters)
     if as_json:
         print_json(found)
     else:
         show(incident_table(found))
+        if len(found) == limit:
+            typer.echo(f"These are the newest {limit:,}. `--limit` shows more.", err=True)
 
 
 @app.command("hanging")

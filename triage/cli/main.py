@@ -21,6 +21,7 @@ from triage.cli import (
     nodes,
     quarantine,
     run,
+    stats,
     token,
 )
 from triage.settings.file import PATH_VARIABLE
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 _COMMANDS: list[Callable[..., None]] = [
     *(inspect.inspect, analyze.analyze, demo.demo, doctor.doctor, burn_in.burn_in, nodes.nodes),
+    stats.stats,
     *(daemons.serve, daemons.controller, daemons.agent, daemons.flush),
 ]
 app.command(context_settings=run.CONTEXT)(run.run)

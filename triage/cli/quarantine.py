@@ -191,18 +191,24 @@ def _order(
 def _as_they_are_now(entries: "list[Quarantine]") -> "list[Quarantine]":
     from triage.model.admin_api import Quarantine
 
-    ids = {entry.id for entry in entries}
+    outcomes = {entry.id: entry.outcome for entry in entries}
     listed = admin_client().get("/quarantines", list[Quarantine], released=True)
-    return [entry for entry in listed if entry.id in ids]
+    return [
+        entry.model_copy(update={"outcome": outcomes[entry.id]})
+        for entry in listed
+        if entry.id in outcomes
+    ]
 
 
 def _print_entries(entries: "list[Quarantine]", as_json: bool) -> None:
-    from triage.reports.tables import quarantine_table
+    from triage.reports.tables import outcome_lines, quarantine_table
+    from triage.reports.terminal import plain
 
     if as_json:
         print_json(entries)
     else:
-        show(quarantine_table(entries))
+        outcomes = outcome_lines((entry.host, entry.outcome) for entry in entries)
+        show(*map(plain, outcomes), quarantine_table(entries))
 
 
 def _set_paused(paused: bool, note: str, as_json: bool) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from triage.controller.loop import Controller
+from triage.demo import history
 from triage.demo.cluster import SimulatedCluster
 from triage.demo.simulated import Delivered, SimulatedSlack
 from triage.demo.story import HurriedClock, Story
@@ -21,11 +22,13 @@ from triage.model.admin_api import (
     JobActionView,
     Quarantine,
 )
+from triage.model.stats import Stats
 from triage.service import app
 from triage.service.context import Context
 from triage.service.notify.outbox import Messenger
 
 HOSTS = ["n1", "n2", "n3", "n4"]
+_ROWS_RANKED = 3
 
 
 class Result(NamedTuple):
@@ -35,6 +38,7 @@ class Result(NamedTuple):
     burn_ins: list[BurnIn]
     drained: list[str]
     messages: list[Delivered]
+    stats: Stats
     review_url: str
     admin_token: str
     controller: Controller
@@ -57,6 +61,7 @@ def run_demo() -> Iterator[Result]:
             listed = admin.get("/incidents", list[IncidentSummary])
             listed.sort(key=lambda summary: summary.job_id)
             histories = admin.get("/hosts", list[HostHistory], host=HOSTS)
+            history.write(context, history.A_MONTH)
             yield Result(
                 incidents=[admin.get(f"/incidents/{summary.id}", Incident) for summary in listed],
                 actions=story.actions(),
@@ -64,6 +69,7 @@ def run_demo() -> Iterator[Result]:
                 burn_ins=[each for history in histories for each in reversed(history.burn_ins)],
                 drained=sorted(cluster.scheduler.reasons),
                 messages=slack.messages,
+                stats=admin.get("/stats", Stats, top=_ROWS_RANKED),
                 review_url=context.review_url(),
                 admin_token=cluster.settings.admin.token_file.read_text(),
                 controller=story.controller,

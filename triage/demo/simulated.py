@@ -9,6 +9,8 @@ from triage.model.scheduler import NodeState
 from triage.reports.slack.message import Message
 from triage.service.notify.outbox import Posted, Recipient
 
+GPUS_PER_HOST = 8
+
 
 class SimulatedScheduler:
     # It has these two only after `add_actions`, since a scheduler need not have them.
@@ -33,6 +35,7 @@ class SimulatedScheduler:
                 in_service=host not in self.reasons,
                 reason=self.reasons.get(host, ""),
                 partitions=self.partitions.get(host, []),
+                gpus=GPUS_PER_HOST,
             )
             for host in self.hosts
         ]

@@ -57,6 +57,17 @@ class BurnIn(BurnInSummary):
     tests: list[BurnInTest]
 
 
+class AuditEntry(BaseModel):
+    """One line of the audit log: who did what to which host."""
+
+    at: datetime
+    who: str
+    what: AuditAction
+    cluster: str
+    host: str
+    note: str
+
+
 class Quarantine(BaseModel):
     """One entry of the quarantine list."""
 
@@ -74,15 +85,18 @@ class Quarantine(BaseModel):
     incident_id: int | None
     created_at: datetime
     burn_in: BurnInSummary | None = None  # The latest one.
+    notes: list[AuditEntry] = []  # What admins have written about it, the oldest first.
+    outcome: str = ""  # In the answer to an admin's command: what that did.
 
     @property
-    def grounds_hash(self) -> str:
-        """A hash that changes when the entry's rule or evidence does, or when it is drained.
+    def version(self) -> str:
+        """A hash that changes with the entry's grounds, with its drain, and with any judgement.
 
-        The review page sends it with a form, to show which entry the admin was looking at.
+        A form and a Slack button carry it, to show what the admin was looking at.
         """
-        grounds = repr((self.id, self.rule, self.state == "proposed", self.evidence))
-        return hashlib.sha256(grounds.encode()).hexdigest()[:16]
+        burn_in_id = self.burn_in.id if self.burn_in else 0
+        grounds = (self.rule, self.evidence, self.state == "proposed", self.review, burn_in_id)
+        return hashlib.sha256(repr((self.id, grounds)).encode()).hexdigest()[:16]
 
 
 class AdminCommand(BaseModel):
@@ -99,17 +113,6 @@ class PauseRequest(BaseModel):
 
     paused: bool
     note: Annotated[str, Field(max_length=200)] = ""
-
-
-class AuditEntry(BaseModel):
-    """One line of the audit log: who did what to which host."""
-
-    at: datetime
-    who: str
-    what: AuditAction
-    cluster: str
-    host: str
-    note: str
 
 
 class HostEventView(BaseModel):
@@ -218,6 +221,7 @@ class HostHistory(BaseModel):
     incidents: list[IncidentSummary]
     log: list[AuditEntry]
     burn_ins: list[BurnIn] = []
+    totals: dict[str, int] = {}  # Each list has only its newest items. This says of how many.
 
 
 class PolicyStatus(BaseModel):
@@ -228,6 +232,10 @@ class PolicyStatus(BaseModel):
     automatic: int
     confirmed: int
     false: int
+    # The same for the hosts that the policy only proposed.
+    proposals: int = 0
+    proposals_confirmed: int = 0
+    proposals_false: int = 0
 
 
 class TokenInfo(BaseModel):

@@ -1,7 +1,8 @@
 """The tables that the commands `incidents`, `quarantine` and `token` print in a terminal."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TypeVar
 
@@ -24,6 +25,8 @@ from triage.model.admin_api import (
 )
 from triage.reports.labels import BURN_IN_STATES, age, burn_in_line
 from triage.reports.terminal import plain, table
+from triage.util.ranges import fold_hosts
+from triage.util.text import printable
 
 T = TypeVar("T")
 _OUTPUT_LINES = 20
@@ -39,9 +42,21 @@ def quarantine_table(entries: Sequence[Quarantine]) -> RenderableType:
         review = entry.review or ("unconfirmed" if entry.automatic else "")
         listed_for = age(time.time() - entry.created_at.timestamp())
         burn_in = burn_in_line(entry.burn_in) if entry.burn_in else ""
-        reason = "; ".join(filter(None, [entry.reason, entry.note, burn_in]))
+        notes = [f"{line.who}: {line.note}" for line in entry.notes]
+        reason = "; ".join(filter(None, [entry.reason, entry.note, *notes, burn_in]))
         rows.append((host, entry.state, review, listed_for, entry.incident_id or "", reason))
     return table(["host", "state", "review", "age", "incident", "reason"], rows)
+
+
+def outcome_lines(outcomes: Iterable[tuple[str, str]]) -> list[str]:
+    """Word what a command did to each host, with one line for all that fared alike."""
+    hosts_by_outcome = defaultdict(list)
+    for host, outcome in outcomes:
+        hosts_by_outcome[outcome].append(host)
+    return [
+        f"{printable(fold_hosts(hosts), 300)}: {outcome}"
+        for outcome, hosts in hosts_by_outcome.items()
+    ]
 
 
 def status_lines(status: PolicyStatus) -> Iterator[Text]:
@@ -56,6 +71,12 @@ def status_lines(status: PolicyStatus) -> Iterator[Text]:
         yield plain(
             f"Automatic quarantines: {status.automatic} in all, {status.confirmed} confirmed, "
             f"{status.false} called false.",
+            "dim",
+        )
+    if status.proposals:
+        yield plain(
+            f"Proposals: {status.proposals} in all, {status.proposals_confirmed} confirmed, "
+            f"{status.proposals_false} called false.",
             "dim",
         )
 
@@ -91,13 +112,19 @@ def burn_in_table(tests: Sequence[BurnInTest]) -> RenderableType:
 
 def host_history(history: HostHistory) -> RenderableType:
     title = f"{history.host} (cluster {history.cluster}), {history.jobs:,} recent jobs"
+    total = history.totals.get
     return Group(
         plain(title, "bold"),
-        _section("Entries", history.quarantines, quarantine_table),
-        _section("Burn-ins", history.burn_ins, _burn_in_list),
-        _section("Evidence against it", history.signs, _event_table),
-        _section("Incidents of jobs that ran on it", history.incidents, incident_table),
-        _section("Changes", history.log, _audit_table),
+        _section("Entries", history.quarantines, total("quarantines"), quarantine_table),
+        _section("Burn-ins", history.burn_ins, total("burn_ins"), _burn_in_list),
+        _section("Evidence against it", history.signs, total("signs"), _event_table),
+        _section(
+            "Incidents of jobs that ran on it",
+            history.incidents,
+            total("incidents"),
+            incident_table,
+        ),
+        _section("Changes", history.log, total("log"), _audit_table),
         Text(" "),
     )
 
@@ -130,8 +157,13 @@ def token_table(tokens: Sequence[TokenInfo]) -> RenderableType:
 
 
 def _section(
-    name: str, items: Sequence[T], make_table: Callable[[Sequence[T]], RenderableType]
+    name: str,
+    items: Sequence[T],
+    total: int | None,
+    make_table: Callable[[Sequence[T]], RenderableType],
 ) -> RenderableType:
+    if total and total > len(items):
+        name += f" (the newest {len(items)} of {total:,})"
     return Group(Text(f"\n{name}", "bold"), make_table(items) if items else Text("None."))
 
 

@@ -6,15 +6,15 @@ import logging
 import resource
 import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
 import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
-from sqlalchemy.exc import InterfaceError, OperationalError
+from starlette.exceptions import HTTPException
 from starlette.types import Lifespan
 
 from triage.service import workers
@@ -25,9 +25,9 @@ from triage.service.incidents.batch_writer import BatchWriter
 from triage.service.live.intake import SnapshotWriter
 from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
+from triage.service.web import errors
 from triage.service.web.access import AccessControl
 from triage.service.web.dependencies import requires
-from triage.service.web.json_bodies import refuse_invalid_request
 from triage.service.web.metrics import Metrics
 from triage.service.web.pages import sign_in
 from triage.service.web.routes import RULES
@@ -65,21 +65,12 @@ def create_api(context: Context, lifespan: Lifespan[FastAPI] | None = None) -> F
     app.state.metrics = Metrics(context)
     for rule in RULES:
         app.include_router(rule.router, dependencies=[requires(rule.role)] if rule.role else [])
-    app.add_exception_handler(RequestValidationError, refuse_invalid_request)
-    app.add_exception_handler(sign_in.NotSignedIn, sign_in.ask_to_sign_in)
-    for outage in (OperationalError, InterfaceError, OSError):
-        app.add_exception_handler(outage, _try_later)
+    for kind in (RequestValidationError, HTTPException, sign_in.NotSignedIn, *errors.OUTAGES):
+        app.add_exception_handler(kind, errors.answer)
     # The middleware that is added last runs first, so refused requests are counted too.
     app.add_middleware(AccessControl, context=context, rules=RULES)
     app.add_middleware(app.state.metrics.count_responses)
     return app
-
-
-def _try_later(_: Request, error: Exception) -> JSONResponse:
-    """Answer 503 while the database or the disk fails, so that the caller sends it again."""
-    log.error("a request failed: %r", getattr(error, "orig", error))
-    detail = "the service's database or disk is failing; nothing was stored"
-    return JSONResponse({"detail": detail}, 503, {"Retry-After": "5"})
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -131,4 +122,7 @@ def serve(settings: Settings, adjust: Callable[[uvicorn.Config], None] = lambda 
     # Analysing a large job makes many objects and little garbage, so collect seldom.
     gc.freeze()
     gc.set_threshold(50_000)
+    # A fault alert needs the interpreter hundreds of times, and each time it would wait 5 ms for a
+    # thread that draws a chart or exports a table.
+    sys.setswitchinterval(0.0002)
     http.run([listener])

@@ -5,6 +5,7 @@ import re
 import pytest
 import requests
 
+from tests.service.web.browsing import NASTY, follow, press, rows, token
 from tests.support.command import SAMPLES
 from triage.client import Client
 from triage.demo.simulated_actions import QueuedJob
@@ -12,30 +13,6 @@ from triage.model.actions.burn_in import BurnInReport, BurnInTest
 from triage.model.node_health import Heartbeat
 from triage.node import heartbeat
 from triage.util.errors import TriageError
-
-NASTY = "<script>alert(1)</script><!channel>\x1b[2J"
-
-
-def token(site, who="admin"):
-    return (site.cluster.root / f"{who}.token").read_text()
-
-
-@pytest.fixture
-def tab(browser, site):
-    with browser.new_context() as context:
-        tab, loaded = context.new_page(), []
-        tab.on("request", lambda request: loaded.append(request.url))
-        tab.goto(site.url)
-        tab.get_by_label("Admin token").fill(token(site))
-        tab.get_by_role("button", name="Sign in").click()
-        tab.wait_for_selector("#score")
-        yield tab
-        assert all(url.startswith(site.url) for url in loaded)
-
-
-def press(tab, within, name):
-    with tab.expect_navigation():
-        tab.locator(within).get_by_role("button", name=name).click()
 
 
 def test_an_admin_signs_in_confirms_and_releases(site, tab):
@@ -45,16 +22,18 @@ def test_an_admin_signs_in_confirms_and_releases(site, tab):
     assert "GPU has fallen off the bus" in tab.inner_text(entry)
     tab.locator(entry).get_by_label("Note").fill("ticket 12")
     press(tab, entry, "Confirm")
+    assert tab.inner_text("#result") == "n4: Confirmed. It stays out of service."
+    assert tab.inner_text(f"{entry} .admin-note") == "admin (confirm, 0 min ago): ticket 12"
     assert "1 in all, 1 confirmed, 0 called false" in tab.inner_text("#score")
 
-    tab.locator(entry).get_by_role("link", name="n4").click()
+    follow(tab, entry, "n4")
     assert "hardware_fault" in tab.inner_text("#incidents") and "Xid" in tab.inner_text("#signs")
     press(tab, "[data-host=n4]", "Release")
     site.settle()
     assert site.scheduler.reasons == {}
-    rows = [row.split("\t")[1:] for row in tab.locator("#log tr").all_inner_texts()[1:]]
-    assert rows[:2] == [["admin", "release", "n4", ""], ["admin", "confirm", "n4", "ticket 12"]]
-    assert rows[2][:2] == ["the policy", "drain"]
+    log = [row[1:] for row in rows(tab, "#log")]
+    assert log[:2] == [["admin", "release", "n4", ""], ["admin", "confirm", "n4", "ticket 12"]]
+    assert log[2][:2] == ["the policy", "drain"]
 
     press(tab, "nav", "Sign out")
     assert tab.inner_text("h1") == "Sign in"
@@ -71,9 +50,15 @@ def test_hosts_are_added_by_range_dismissed_and_checked_against_the_scheduler(si
     order("n[3-5]", "Add")
     assert "not among the scheduler's nodes: n5" in tab.inner_text("[role=alert]")
     order("n1;reboot", "Add")
-    assert tab.locator("[role=alert]").count() == 1 and site.scheduler.reasons == {}
+    slip = "Nothing was done: n1;reboot is not a host's name; write hosts as in n[1-4],n7."
+    for _ in ("at first", "after a reload"):
+        assert tab.inner_text("#several [role=alert]") == slip and site.scheduler.reasons == {}
+        assert tab.locator("#several").get_by_label("Hosts").input_value() == "n1;reboot"
+        assert tab.locator("#several").get_by_label("Reason").input_value() == "new cables"
+        tab.reload()
     order("n[1-3]", "Add")
     assert site.scheduler.reasons == dict.fromkeys(["n1", "n2", "n3"], "nccl-triage: new cables")
+    assert tab.inner_text("#result") == "n[1-3]: Added. It is being drained."
     order("n1 n2", "Dismiss")
     assert list(site.scheduler.reasons) == ["n3"]
 
@@ -93,31 +78,6 @@ def test_a_page_left_open_cannot_release_a_second_fault_of_a_drained_host(site, 
     site.alert("n3", job_id="10", position=2, code="Xid 48", lasted_s=600)
     press(tab, "#quarantined [data-host=n3]", "Release")
     assert "has changed" in tab.inner_text("[role=alert]") and site.states() == {"n3": "drained"}
-
-
-def test_incidents_are_filtered_and_a_jobs_name_stays_text(site, tab, jobs):
-    site.run("1", SAMPLES / "stuck-loader", name=NASTY)
-    site.run("2", SAMPLES / "extra-gather", user="user2")
-    (jobs["says n3 failed"] / "hosts.json").write_text('{"0": "n1"}')
-    site.run("3", jobs["says n3 failed"])
-    tab.set_viewport_size({"width": 380, "height": 700})
-
-    def listed(**filters):
-        tab.goto(f"{site.url}/admin/incidents")
-        tab.get_by_label("User").fill(filters.get("user", ""))
-        tab.get_by_label("Host").fill(filters.get("host", ""))
-        tab.get_by_label("Cause").select_option(filters.get("cause", ""))
-        press(tab, "main", "Filter")
-        return tab.locator("#incidents td:first-child").all_inner_texts()
-
-    assert listed(user="user2") == ["2"] and listed(host="n2") == ["2", "1"]
-    assert listed(host="n_") == listed(user="' OR 1=1 --") == []
-    assert listed(cause="rank_stalled") == ["1"]
-    assert "<script>alert(1)</script>" in tab.inner_text("#incidents")
-    assert tab.locator("script").count() == 0 and "\x1b" not in tab.content()
-    assert tab.evaluate("document.documentElement.scrollWidth") <= 380
-    tab.get_by_role("link", name="1", exact=True).click()
-    assert "Rank 2 on n3" in tab.inner_text(".summary")
 
 
 def test_a_message_that_cannot_be_delivered_shows_and_can_be_sent_again(site, tab):
@@ -151,7 +111,8 @@ def visitor(site):
 
 
 def test_without_an_admins_credential_every_page_answers_401(site):
-    pages = ["", "/incidents", "/incidents/1", "/hosts/simulated/n1", "/log"]
+    pages = ["", "/incidents", "/incidents/1", "/hosts/simulated/n1", "/log", "/stalls/1"]
+    pages += ["/overview", "/overview/hosts", "/overview/users.csv", "/quarantines", "/nodes"]
     assert {site.request("GET", f"/admin{page}").status_code for page in pages} == {401}
     forms = ["orders", "pause", "send-again", "sign-out"]
     assert {site.request("POST", f"/admin/{form}").status_code for form in forms} == {401}
@@ -195,14 +156,14 @@ def test_a_blind_spot_shows_on_the_first_page_and_leads_the_list_of_nodes(site, 
     tab.reload()
     assert "unseen on n[3-4]" in tab.inner_text("#blind-spots")
     tab.get_by_role("link", name="See why").click()
-    rows = [row.split("\t") for row in tab.locator("#nodes tr").all_inner_texts()[1:]]
-    assert [(row[0][:2], row[1], row[4], row[5], row[6]) for row in rows] == [
+    nodes = rows(tab, "#nodes")
+    assert [(row[0][:2], row[1], row[4], row[5], row[6]) for row in nodes] == [
         ("n4", "token refused", "unknown", "unknown", "refused"),
         ("n2", "never heard", "unknown", "unknown", "unknown"),
         ("n3", "kernel log unreadable", "unreadable", "0", "accepted"),
         ("n1", "ok", "readable", "0", "accepted"),
     ]
-    assert rows[2][7].startswith("<script>alert(1)</script>")
+    assert nodes[2][7].startswith("<script>alert(1)</script>")
 
 
 def test_a_burn_in_is_asked_for_by_button_and_its_output_is_shown_as_text(site, tab):

@@ -37,8 +37,7 @@ def admin_buttons(entry: Quarantine) -> list[Block]:
 
 def value_of(entry: Quarantine) -> str:
     """Name an entry as it is now. New evidence and each admin's answer change the name."""
-    burn_in_id = entry.burn_in.id if entry.burn_in else 0
-    return f"{entry.id} {entry.grounds_hash} {entry.review} {burn_in_id}"
+    return f"{entry.id} {entry.version}"
 
 
 def who_pressed(user: str, verb: str) -> str:

@@ -10,10 +10,13 @@ from triage.model.admin_api import JobActionView
 from triage.service import actions
 from triage.service.store.tables import ActionRow
 
+NEWEST_FIRST = (
+    select(ActionRow).where(ActionRow.kind.in_(actions.ON_JOBS)).order_by(ActionRow.id.desc())
+)
 
-def newest(session: Session, limit: int, **columns: object) -> list[JobActionView]:
-    rows = select(ActionRow).where(ActionRow.kind.in_(actions.ON_JOBS)).filter_by(**columns)
-    return [view(row) for row in session.scalars(rows.order_by(ActionRow.id.desc()).limit(limit))]
+
+def newest(session: Session, limit: int) -> list[JobActionView]:
+    return [view(row) for row in session.scalars(NEWEST_FIRST.limit(limit))]
 
 
 def view(row: ActionRow) -> JobActionView:

@@ -57,6 +57,12 @@ def host_taken_over(context: Context, session: Session, row: QuarantineRow) -> N
     _add_to_alarm(context, session, row.cluster, title, advice, f"{row.host}: {row.reason}")
 
 
+def host_is_still_out(context: Context, session: Session, row: QuarantineRow, why: str) -> None:
+    advice = "Someone else has drained them since we did, and only they should undo that."
+    title = "Released hosts are still out of service"
+    _add_to_alarm(context, session, row.cluster, title, advice, f"{row.host}: {why}")
+
+
 def host_redrained(context: Context, session: Session, row: QuarantineRow) -> None:
     advice = "That is done once for each reboot. If the host is repaired, release it."
     title = "Uncordoned just after a reboot, and cordoned again"

@@ -1,9 +1,24 @@
 """Show entries and their burn-ins to admins, as the models of model/admin_api.py."""
 
+from collections.abc import Sequence
+from typing import get_args
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
 from triage.model.actions.burn_in import BurnInReport
-from triage.model.admin_api import BurnIn, BurnInState, BurnInSummary, Quarantine
+from triage.model.admin_api import (
+    AdminVerb,
+    AuditEntry,
+    BurnIn,
+    BurnInState,
+    BurnInSummary,
+    Quarantine,
+)
 from triage.service import actions
-from triage.service.store.tables import ActionRow, QuarantineRow
+from triage.service.store.tables import ActionRow, AuditRow, QuarantineRow
+
+_MOST_ENTRIES_NAMED = 1000  # For more than this, all notes are read.
 
 
 def entry_view(row: QuarantineRow) -> Quarantine:
@@ -11,6 +26,19 @@ def entry_view(row: QuarantineRow) -> Quarantine:
     if row.last_burn_in:
         entry.burn_in = _burn_in_summary(row.last_burn_in)
     return entry
+
+
+def with_notes(session: Session, rows: Sequence[QuarantineRow]) -> list[Quarantine]:
+    """Show entries with what admins wrote as they gave their commands."""
+    views = {row.id: entry_view(row) for row in rows}
+    noted = select(AuditRow).where(AuditRow.what.in_(get_args(AdminVerb)), AuditRow.note != "")
+    if len(views) <= _MOST_ENTRIES_NAMED:
+        noted = noted.where(AuditRow.host.in_({row.host for row in rows}))
+    for line in session.scalars(noted.order_by(AuditRow.id)):
+        entry = views.get(line.quarantine_id or 0)
+        if entry and line.note != entry.reason:
+            entry.notes.append(AuditEntry.model_validate(line, from_attributes=True))
+    return list(views.values())
 
 
 def burn_in_view(action: ActionRow) -> BurnIn:

@@ -1,12 +1,15 @@
 """The parameter types that the routes share. FastAPI fills each in from the request."""
 
+from datetime import date
 from typing import Annotated, Any
 
-from fastapi import Depends, Path, Request
+from fastapi import Depends, HTTPException, Path, Query, Request
 from fastapi.security import HTTPBearer
 
 from triage.service.context import Context
 from triage.service.credentials import Caller
+from triage.service.history.days import DEFAULT_DAYS, Days
+from triage.util.errors import TriageError
 
 
 async def _context(request: Request) -> Context:
@@ -25,6 +28,21 @@ TokenHolder = Annotated[Caller, Depends(_caller)]
 IncidentId = Annotated[int, Path(ge=0, lt=1 << 31)]
 StallId = IncidentId
 ActionId = IncidentId
+
+
+async def _asked_days(
+    context: ServiceContext,
+    since: date | None = None,
+    until: date | None = None,
+    days: Annotated[int, Query(ge=1, le=36_500)] = DEFAULT_DAYS,
+) -> Days:
+    try:
+        return Days.asked_for(context.clock.now(), since, until, days)
+    except TriageError as error:
+        raise HTTPException(409, str(error)) from error
+
+
+AskedDays = Annotated[Days, Depends(_asked_days)]
 
 
 def requires(role: str) -> Any:

@@ -16,6 +16,7 @@ from triage.service.live.views import HANGING_NOW
 from triage.service.store.tables import (
     AttemptRow,
     ClusterRow,
+    IncidentRow,
     MessageRow,
     QuarantineRow,
     RunningRow,
@@ -105,11 +106,11 @@ def _node_gauges(nodes: list[NodeCoverage]) -> Iterator[GaugeMetricFamily]:
 
 def _gauges(now: float) -> list[_Gauge]:
     count = func.count()
-    incidents = select(AttemptRow.cause, count).where(AttemptRow.is_incident)
+    incidents = select(IncidentRow.cause, count)
     open_entries = select(QuarantineRow.state, count).where(QuarantineRow.state != "released")
     overdue_s = func.coalesce(now - func.min(AttemptRow.due_at), literal(0.0))
     return [
-        _Gauge("incidents", "Stored incidents.", ["cause"], incidents.group_by(AttemptRow.cause)),
+        _Gauge("incidents", "Stored incidents.", ["cause"], incidents.group_by(IncidentRow.cause)),
         _Gauge(
             "hanging_jobs",
             "Running jobs that seem stuck now.",

@@ -1,73 +1,35 @@
 """The read-only queries behind the API and the pages. Most return models of model/admin_api.py."""
 
-from sqlalchemy import String, cast, exists, func, select
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, func, select
 from sqlalchemy.orm import Session
 
 from triage.model.admin_api import (
-    AuditEntry,
-    BurnIn,
-    HostEventView,
-    HostHistory,
     Incident,
     IncidentSummary,
     JobActionView,
     PolicyStatus,
     PublishedVerdict,
+    Review,
     StallReport,
 )
-from triage.model.policy import HostEvent
 from triage.model.verdict import Details, Verdict
 from triage.service import actions
-from triage.service.clock import DAY_S
 from triage.service.context import Context
 from triage.service.healing import views as job_actions
 from triage.service.live import views
 from triage.service.notify import outbox
 from triage.service.quarantine import policy_inputs
-from triage.service.quarantine.views import burn_in_view, entry_view
 from triage.service.store.tables import (
     ActionRow,
-    AlarmRow,
     AttemptRow,
-    AuditRow,
-    ClusterRow,
-    HostEventRow,
     MessageRow,
     QuarantineRow,
     ReportRow,
     RunningRow,
     StallRow,
 )
-
-MOST_HOSTS = 100
-_PER_HOST = 50
-
-
-def incidents(
-    session: Session,
-    limit: int,
-    user: str = "",
-    host: str = "",
-    cause: str = "",
-    cluster: str = "",
-    before: int | None = None,
-) -> list[IncidentSummary]:
-    """List the newest incidents that pass the filters. An empty filter passes everything.
-
-    `host` finds every incident that ran on that host, whether or not it was blamed. `before` is an
-    incident id, for paging.
-    """
-    filters = {"user": user, "cause": cause, "cluster": cluster}
-    given = {column: value for column, value in filters.items() if value}
-    rows = select(AttemptRow).filter_by(is_incident=True, **given)
-    if host:
-        reported = exists().where(ReportRow.attempt_id == AttemptRow.id, ReportRow.node == host)
-        allocated = cast(AttemptRow.nodes, String).contains(f'"{host}"', autoescape=True)
-        rows = rows.where(reported | allocated)
-    if before:
-        rows = rows.where(AttemptRow.id < before)
-    newest = rows.order_by(AttemptRow.id.desc()).limit(limit)
-    return [_summary(row) for row in session.scalars(newest)]
 
 
 def incident(context: Context, session: Session, incident_id: int) -> Incident | None:
@@ -119,77 +81,34 @@ def published_verdicts(session: Session, cluster: str, since: float) -> list[Pub
     ]
 
 
-def host_histories(
-    context: Context, session: Session, hosts: list[str], cluster: str | None
-) -> list[HostHistory]:
-    """Return each host's history, in every cluster that lists the host or has quarantined it."""
-    clusters = set(session.scalars(select(ClusterRow.name)))
-    clusters.update(session.scalars(select(QuarantineRow.cluster)))
-    if cluster:
-        clusters &= {cluster}
-    histories = []
-    for name in sorted(clusters):
-        listed_hosts = policy_inputs.partitions(session, name)
-        strikes = policy_inputs.strike_history(context, session, name)
-        for host in hosts:
-            rows = select(QuarantineRow).filter_by(cluster=name, host=host)
-            newest = session.scalars(rows.order_by(QuarantineRow.id.desc()).limit(_PER_HOST)).all()
-            if not newest and host not in listed_hosts:
-                continue
-            counted = {*strikes.counted(host, "strike"), *strikes.counted(host, "stall")}
-            events = policy_inputs.events(session, name, HostEventRow.host == host)[-_PER_HOST:]
-            log = audit_log(session, _PER_HOST, cluster=name, host=host)
-            history = HostHistory(
-                cluster=name,
-                host=host,
-                jobs=strikes.jobs.get(host, 0),
-                quarantines=[entry_view(row) for row in newest],
-                signs=[_event_view(event, event in counted) for event in reversed(events)],
-                incidents=incidents(session, _PER_HOST, host=host, cluster=name),
-                # Clients of release 0.1 know no such line, and `burn_ins` says as much.
-                log=[line for line in log if line.what != "test"],
-                burn_ins=_burn_ins(session, name, host),
-            )
-            histories.append(history)
-    return histories
-
-
-def audit_log(session: Session, limit: int, **where: str) -> list[AuditEntry]:
-    """Return the newest lines of the audit log whose columns have these values."""
-    rows = select(AuditRow).filter_by(**where).order_by(AuditRow.id.desc()).limit(limit)
-    return [AuditEntry.model_validate(row, from_attributes=True) for row in session.scalars(rows)]
-
-
 def policy_status(context: Context, session: Session) -> PolicyStatus:
-    automatic_by_review = (
-        select(QuarantineRow.review, func.count())
-        .where(QuarantineRow.decided_at.is_not(None))
-        .group_by(QuarantineRow.review)
-    )
-    counts = dict(session.execute(automatic_by_review).all())
+    def by_review(*conditions: ColumnElement[bool]) -> dict[Review | None, int]:
+        counts = select(QuarantineRow.review, func.count()).group_by(QuarantineRow.review)
+        return dict(session.execute(counts.where(*conditions)).all())
+
+    automatic = by_review(QuarantineRow.decided_at.is_not(None))
+    proposals = by_review(QuarantineRow.decided_at.is_(None), QuarantineRow.rule != "admin")
     return PolicyStatus(
         mode=context.settings.policy.mode,
         paused=policy_inputs.is_paused(session),
-        automatic=sum(counts.values()),
-        confirmed=counts.get("confirmed", 0),
-        false=counts.get("false", 0),
+        automatic=sum(automatic.values()),
+        confirmed=automatic.get("confirmed", 0),
+        false=automatic.get("false", 0),
+        proposals=sum(proposals.values()),
+        proposals_confirmed=proposals.get("confirmed", 0),
+        proposals_false=proposals.get("false", 0),
     )
 
 
-def recent_alarms(context: Context, session: Session) -> list[AlarmRow]:
-    """Return the newest few of the last day's alarms."""
-    rows = select(AlarmRow).where(AlarmRow.raised_at > context.clock.now() - DAY_S)
-    return list(session.scalars(rows.order_by(AlarmRow.id.desc()).limit(10)))
-
-
-def failing_messages(context: Context, session: Session) -> dict[str, list[MessageRow]]:
-    """Return the Slack messages that failed lately or are still retried, by what went wrong."""
+def failing_messages(context: Context) -> Select[MessageRow]:
+    """Return the query for the Slack messages that failed lately, or are still retried."""
     recent = MessageRow.created_at > context.clock.now() - outbox.FAILURES_SHOWN_S
     rows = select(MessageRow).where(MessageRow.failing, recent | MessageRow.due_at.is_not(None))
-    by_status: dict[str, list[MessageRow]] = {}
-    for row in session.scalars(rows.order_by(MessageRow.created_at.desc()).limit(1000)):
-        by_status.setdefault(row.status, []).append(row)
-    return by_status
+    return rows.order_by(MessageRow.created_at.desc())
+
+
+def count(session: Session, query: Select[Any]) -> int:
+    return session.scalar(select(func.count()).select_from(query.order_by(None).subquery())) or 0
 
 
 def _actions_on(session: Session, incident: AttemptRow) -> list[JobActionView]:
@@ -198,24 +117,6 @@ def _actions_on(session: Session, incident: AttemptRow) -> list[JobActionView]:
     if incident.stall_id is not None:
         is_on_it |= ActionRow.stall_id == incident.stall_id
     return [job_actions.view(row) for row in actions.find(session, is_on_it)]
-
-
-def _burn_ins(session: Session, cluster: str, host: str) -> list[BurnIn]:
-    rows = actions.find(session, cluster=cluster, target=host, kind="burn_in")
-    return [burn_in_view(row) for row in reversed(rows[-_PER_HOST:])]
-
-
-def _event_view(event: HostEvent, counts: bool) -> HostEventView:
-    return HostEventView(
-        at=event.attempt.ended_at,
-        kind=event.kind,
-        provenance=event.provenance,
-        code=event.code,
-        text=event.text,
-        job_id=event.attempt.job_id,
-        user=event.attempt.user,
-        counts=counts,
-    )
 
 
 def _summary(row: AttemptRow) -> IncidentSummary:

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Query
+from pydantic import Field
 from sqlalchemy import select
 
 from triage.model.admin_api import (
@@ -23,13 +24,14 @@ from triage.model.policy import Policy
 from triage.reports.slack.admins import alarm_message
 from triage.service import coverage
 from triage.service.healing import views as job_actions
+from triage.service.history import search
 from triage.service.live import views
 from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
 from triage.service.quarantine import admin_commands, entries, replay
-from triage.service.quarantine.views import entry_view
+from triage.service.quarantine.views import with_notes
 from triage.service.store.tables import QuarantineRow
-from triage.service.web import queries
+from triage.service.web import host_history, queries
 from triage.service.web.dependencies import IncidentId, ServiceContext, StallId, TokenHolder
 from triage.service.web.json_bodies import JsonRoute
 from triage.util.errors import TriageError
@@ -37,17 +39,20 @@ from triage.util.errors import TriageError
 router = APIRouter(prefix="/v1", route_class=JsonRoute)
 
 
+class IncidentQuery(search.Search, frozen=True):
+    limit: Annotated[int, Field(ge=1, le=10_000)] = 50
+
+
 @router.get("/incidents")
 def list_incidents(
-    context: ServiceContext,
-    limit: Annotated[int, Query(ge=1, le=10_000)] = 50,
-    user: str = "",
-    host: str = "",
-    cause: str = "",
+    context: ServiceContext, query: Annotated[IncidentQuery, Query()]
 ) -> list[IncidentSummary]:
-    """List the newest incidents."""
-    with context.database.reading() as session:
-        return queries.incidents(session, limit, user, host, cause)
+    """List the newest incidents that match."""
+    try:
+        with context.database.reading() as session:
+            return search.newest(session, query, query.limit)
+    except TriageError as error:
+        raise HTTPException(409, str(error)) from error
 
 
 @router.get("/incidents/{incident_id}")
@@ -94,18 +99,18 @@ def list_quarantines(context: ServiceContext, released: bool = False) -> list[Qu
             rows = list(session.scalars(select(QuarantineRow).order_by(QuarantineRow.id)))
         else:
             rows = entries.open_rows(session)
-        return [entry_view(row) for row in rows]
+        return with_notes(session, rows)
 
 
 @router.get("/hosts")
 def show_hosts(
     context: ServiceContext,
-    host: Annotated[list[str], Query(max_length=queries.MOST_HOSTS)],
+    host: Annotated[list[str], Query(max_length=host_history.MOST_HOSTS)],
     cluster: str | None = None,
 ) -> list[HostHistory]:
     """Show each host's entries, evidence, incidents and audit log."""
     with context.database.reading() as session:
-        return queries.host_histories(context, session, host, cluster)
+        return host_history.of_hosts(context, session, host, cluster)
 
 
 @router.get("/coverage")
@@ -121,10 +126,13 @@ def give_order(
     """Add, confirm, dismiss, test or release hosts, and answer with their entries."""
     try:
         with context.database.transaction() as session:
-            rows = admin_commands.carry_out(context, session, command, caller.name)
-            return [entry_view(row) for row in rows]
+            done = admin_commands.carry_out(context, session, command, caller.name)
+            listed = with_notes(session, [each.entry for each in done])
     except TriageError as error:
         raise HTTPException(409, str(error)) from error
+    for entry, each in zip(listed, done, strict=True):
+        entry.outcome = each.outcome
+    return listed
 
 
 @router.get("/standing")

@@ -10,13 +10,14 @@ from typing import Annotated, NamedTuple
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from sqlalchemy import delete
+from starlette.datastructures import URL
 
 from triage.service.context import Context
 from triage.service.credentials import Token, same_secret
 from triage.service.store.tables import SignInRow
 from triage.service.tokens import TokenRefused
 from triage.service.web.dependencies import ServiceContext
-from triage.service.web.pages.forms import SAME_ORIGIN, FormField, go_back
+from triage.service.web.pages.forms import SAME_ORIGIN, FormField, address_of, admin_address
 from triage.service.web.pages.render import render
 
 COOKIE = "nccl_triage_admin"
@@ -36,9 +37,14 @@ class NotSignedIn(Exception):
     """The request has no valid cookie. `ask_to_sign_in` answers it."""
 
 
-def ask_to_sign_in(request: Request, _: Exception) -> HTMLResponse:
-    back = request.url.path if request.method == "GET" else ""
-    return render(request.app.state.context, "sign_in.html", 401, back=back)
+def ask_to_sign_in(request: Request) -> HTMLResponse:
+    """Show the sign-in form, which then leads on to the page that was wanted."""
+    context = request.app.state.context
+    if request.method == "GET":
+        return render(context, "sign_in.html", 401, back=address_of(request.url))
+    back = address_of(URL(request.headers.get("referer", "/admin")))
+    problem = "Your sign-in had expired, so nothing was done. Sign in, and then try again."
+    return render(context, "sign_in.html", 401, back=back, problem=problem)
 
 
 def _visitor(request: Request, context: ServiceContext) -> Visitor:
@@ -57,7 +63,9 @@ def _form_sender(
     visitor: SignedIn, _: Annotated[None, SAME_ORIGIN], form_key: FormField = ""
 ) -> Visitor:
     if not same_secret(form_key, visitor.form_key):
-        raise HTTPException(403, "this form is not from this sign-in; load the page again")
+        raise HTTPException(
+            403, "That page is from an earlier sign-in, so nothing was done. Load it again."
+        )
     return visitor
 
 
@@ -77,7 +85,7 @@ def sign_in(context: ServiceContext, token: FormField = "", back: FormField = ""
     expires_at = min(expires_at, valid.expires_at or expires_at)
     with context.database.transaction() as session:
         session.add(SignInRow(digest=digest, admin=valid.caller.name, expires_at=expires_at))
-    response = go_back(back)
+    response = RedirectResponse(admin_address(back), 303)
     secure = context.url.startswith("https:")
     # With `lax`, a link in Slack opens the page, but another site's form gets no cookie.
     response.set_cookie(
