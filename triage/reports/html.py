@@ -12,7 +12,7 @@ from markupsafe import Markup
 from triage.model.admin_api import Incident, StallReport
 from triage.model.verdict import Verdict
 from triage.reports.host_map import cards
-from triage.reports.labels import CLUSTER_EVENT, ROLES, STATES, title
+from triage.reports.labels import CLUSTER_EVENT, STATES, advice_on, role_names, title
 from triage.util.ranges import fold_hosts, name_ranks, shorten
 
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -73,10 +73,11 @@ def _render(template_name: str, report: _Report) -> str:
         subject=report.subject,
         headline=title(verdict, report.cluster_event),
         job_state=STATES.get(verdict.state, ""),
-        notice=CLUSTER_EVENT if report.cluster_event else "",
+        cluster_event=CLUSTER_EVENT if report.cluster_event else "",
+        steps=advice_on(verdict, report.cluster_event),
         dumps_url=report.dumps_url,
         cards=cards(verdict.details),
-        roles=ROLES,
+        roles=role_names(report.cluster_event),
         content_policy=CONTENT_POLICY,
     )
 

@@ -1,7 +1,7 @@
 """The words that the terminal, the page and Slack all use for a verdict's fields."""
 
 from triage.model.admin_api import BurnInState, BurnInSummary
-from triage.model.verdict import Blame, Cause, JobState, Role, Verdict
+from triage.model.verdict import Advice, Blame, Cause, JobState, Role, Verdict
 
 CAUSES: dict[Cause, str] = {
     "none": "No hang",
@@ -33,7 +33,15 @@ BURN_IN_STATES: dict[BurnInState, str] = {
 }
 CLUSTER_EVENT = (
     "Other users' jobs hung within minutes of this one, as in a storage or network outage. The "
-    "admins have been told. Resubmit once the cluster is well again."
+    "admins have been told."
+)
+_RESUBMIT_LATER = Advice(
+    kind="do", text="Resubmit from your last checkpoint once the cluster is well again."
+)
+_DO_NOT_CHASE = Advice(
+    kind="avoid",
+    text="Do not change your code or exclude hosts because of this hang. The ranks that are named "
+    "may only have been the first that the outage hit.",
 )
 _BLAME: dict[Blame, str] = {
     "code": "your code",
@@ -69,6 +77,23 @@ def headline(verdict: Verdict, cluster_event: bool = False) -> str:
         # The rank may be stuck reading a file, which would be the storage's fault.
         return f"{cause}: probably {_BLAME['code']}"
     return f"{cause}: {_BLAME[verdict.blame]}"
+
+
+def advice_on(
+    verdict: Verdict, cluster_event: bool = False, is_requeued: bool = False
+) -> list[Advice]:
+    """Return the advice to show.
+
+    A verdict's own advice rests on one job's evidence, so a cluster event replaces all of it.
+    """
+    if not cluster_event:
+        return verdict.advice
+    return [_DO_NOT_CHASE] if is_requeued else [_RESUBMIT_LATER, _DO_NOT_CHASE]
+
+
+def role_names(cluster_event: bool = False) -> dict[Role, str]:
+    """Return the word for each role. In a cluster event no rank is called a culprit."""
+    return {**ROLES, "culprit": "affected"} if cluster_event else ROLES
 
 
 def burn_in_line(burn_in: BurnInSummary) -> str:

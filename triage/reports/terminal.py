@@ -13,7 +13,7 @@ from rich.text import Text
 
 from triage.model.facts.host import Check
 from triage.model.verdict import Activity, Observation, StackView, Verdict
-from triage.reports.labels import CLUSTER_EVENT, ROLES, STATES, title
+from triage.reports.labels import CLUSTER_EVENT, STATES, advice_on, role_names, title
 from triage.util.ranges import fold_hosts, name_ranks, shorten
 from triage.util.text import printable
 
@@ -65,15 +65,17 @@ def render(verdict: Verdict, cluster_event: bool = False) -> RenderableType:
         parts.append(plain(CLUSTER_EVENT))
     if verdict.candidate_ranks:
         parts.append(plain(f"Candidates: {name_ranks(verdict.candidate_ranks)}"))
-    if verdict.suspect_hosts:
+    if verdict.suspect_hosts and not cluster_event:
         parts.append(plain(f"Suspect hosts: {fold_hosts(verdict.suspect_hosts)}", "bold"))
     details = verdict.details
+    activities = details.activities[:_ACTIVITIES_SHOWN]
+    steps = advice_on(verdict, cluster_event)
     sections: dict[str, list[_Row]] = {
-        "Ranks": [_activity_row(activity) for activity in details.activities[:_ACTIVITIES_SHOWN]],
+        "Ranks": [_activity_row(activity, cluster_event) for activity in activities],
         "Evidence": [_evidence_row(observation) for observation in verdict.evidence],
         "Stacks": [row for view in details.stacks[:2] for row in _stack_rows(view)],
         "Gaps": [(plain("-"), plain(f"{gap.what}: {gap.why}")) for gap in verdict.gaps],
-        "Next": [(plain(advice.kind.title()), plain(advice.text)) for advice in verdict.advice],
+        "Next": [(plain(advice.kind.title()), plain(advice.text)) for advice in steps],
     }
     for name, rows in sections.items():
         if rows:
@@ -90,8 +92,8 @@ def _indented_grid(rows: list[_Row]) -> RenderableType:
     return Padding(grid, (0, 0, 0, 2), expand=False)
 
 
-def _activity_row(activity: Activity) -> _Row:
-    role = plain(ROLES[activity.role], _ROLE_STYLES.get(activity.role, ""))
+def _activity_row(activity: Activity, cluster_event: bool) -> _Row:
+    role = plain(role_names(cluster_event)[activity.role], _ROLE_STYLES.get(activity.role, ""))
     return plain(shorten(activity.ranks, 3)), role, plain(activity.doing)
 
 

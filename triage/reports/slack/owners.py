@@ -11,8 +11,8 @@ from triage.model.admin_api import (
     Stall,
     StallState,
 )
-from triage.model.verdict import Verdict
-from triage.reports.labels import CLUSTER_EVENT, headline
+from triage.model.verdict import Advice, Verdict
+from triage.reports.labels import CLUSTER_EVENT, advice_on, headline
 from triage.reports.slack.buttons import who_pressed
 from triage.reports.slack.message import Message, build, footer, link
 from triage.util.ranges import fold_hosts, name_ranks
@@ -94,10 +94,9 @@ def owner_message(
         lines.append(f"Candidates: {name_ranks(verdict.candidate_ranks)}.")
     if incident.cluster_event:
         lines.append(CLUSTER_EVENT)
-    else:
-        if verdict.suspect_hosts:
-            lines.append(f"Suspect hosts: {fold_hosts(verdict.suspect_hosts)}.")
-        lines += _advice(verdict)
+    elif verdict.suspect_hosts:
+        lines.append(f"Suspect hosts: {fold_hosts(verdict.suspect_hosts)}.")
+    lines += _advice(advice_on(verdict, incident.cluster_event, is_requeued))
     if repeats:
         times = "times" if repeats > 1 else "time"
         where = "; see the thread" if has_thread else ""
@@ -113,7 +112,7 @@ def stall_message(stall: Stall, verdict: Verdict, links: Links, notes: StallNote
         lines = [f"{_job_name(stall)}: {verdict.summary}"]
         if verdict.candidate_ranks:
             lines.append(f"Candidates: {name_ranks(verdict.candidate_ranks)}.")
-        lines += _advice(verdict)
+        lines += _advice(verdict.advice)
         if not notes.answer:
             lines.append(_what_comes_next(notes.remedy))
     elif notes.answer == "not_stuck":
@@ -156,9 +155,9 @@ def _what_comes_next(remedy: JobVerb | None) -> str:
     return f"The job is still running. If it stays stuck, it may be {_DONE[remedy]}, as it allows."
 
 
-def _advice(verdict: Verdict) -> list[str]:
-    do = [advice.text for advice in verdict.advice if advice.kind == "do"]
-    avoid = [f"Avoid: {advice.text}" for advice in verdict.advice if advice.kind == "avoid"]
+def _advice(steps: list[Advice]) -> list[str]:
+    do = [advice.text for advice in steps if advice.kind == "do"]
+    avoid = [f"Avoid: {advice.text}" for advice in steps if advice.kind == "avoid"]
     return do[:2] + avoid[:1]
 
 
