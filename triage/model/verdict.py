@@ -49,12 +49,25 @@ class Activity(BaseModel):
     doing: str
 
 
+class WaitPart(BaseModel):
+    """Some of a link's waiters, and exactly whom they wait for."""
+
+    waiters: str
+    awaited: str
+    # If this is set, each waiter waits for one rank alone: its own number plus this.
+    offset: int | None = None
+
+
 class WaitLink(BaseModel):
     """Ranks that wait in one operation, and the ranks that they wait for."""
 
     waiters: str
     operation: str
     awaited: str
+    parts: list[WaitPart] = []  # Who waits for whom, if the link stands for several operations.
+    parts_left_out: int = 0
+    in_cycle: bool = False
+    odd_ranks: str = ""  # The waiters whose own call is marked in its lane.
 
 
 class Lane(BaseModel):
@@ -62,6 +75,7 @@ class Lane(BaseModel):
 
     ranks: str
     cells: list[tuple[str, str]]  # The call and its state, for each sequence number.
+    marks: dict[int, str] = {}  # What is odd about a call, by its sequence number.
 
 
 class GroupHistory(BaseModel):
@@ -70,6 +84,7 @@ class GroupHistory(BaseModel):
     group: str
     seqs: list[int]
     lanes: list[Lane]
+    ranks_left_out: int = 0  # Those whose lanes did not fit.
 
 
 class StackView(BaseModel):
@@ -91,6 +106,7 @@ class Details(BaseModel):
     placement: dict[str, str] = {}  # Each host's ranks, as a folded set.
     activities: list[Activity] = []
     waits: list[WaitLink] = []
+    waits_left_out: int = 0
     groups: list[GroupHistory] = []
     stacks: list[StackView] = []
 

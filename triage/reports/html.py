@@ -16,6 +16,7 @@ from triage.reports.labels import CLUSTER_EVENT, STATES, advice_on, role_names, 
 from triage.util.ranges import fold_hosts, name_ranks, shorten
 
 CONTENT_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_RUNS_NAMED = 6  # `name_ranks` shortens a set that has more runs than this.
 
 
 class _Report(NamedTuple):
@@ -93,4 +94,5 @@ def environment(package: str) -> Environment:
         lstrip_blocks=True,
     )
     result.filters.update(ranks=name_ranks, shorten=shorten, hosts=fold_hosts)
+    result.globals.update(RUNS_NAMED=_RUNS_NAMED)
     return result

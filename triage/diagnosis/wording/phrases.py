@@ -65,6 +65,13 @@ def group_name(group: ProcessGroup) -> str:
     return f"group {named} (ranks {shorten(fold_ranks(group.members), 4)})"
 
 
+def kind_of_group(group: ProcessGroup) -> str:
+    """Return words that also fit a group's siblings, such as `a tp group`."""
+    if group.desc == DEFAULT_GROUP:
+        return "the default group"
+    return "a subgroup" if group.desc in ("", "undefined") else f"a {group.desc} group"
+
+
 def operation(op: Op) -> str:
     """Return words such as `all_reduce #31 of the default group, in main (train.py:76)`."""
     peers = {"to": op.call.sends_to, "from": op.call.receives_from}

@@ -47,7 +47,7 @@ def write_verdict(case: Case, findings: Sequence[Finding]) -> Verdict:
         evidence=list(dict.fromkeys(evidence)),
         gaps=list_gaps(case),
         advice=advice.advise(case, lead, account),
-        details=details(case, bool(findings), culprits, candidates, account.stacks),
+        details=details(case, findings, culprits, candidates, account.stacks),
         findings=[_for_programs(finding) for finding in findings],
     )
 
