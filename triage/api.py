@@ -31,8 +31,9 @@ class _Request(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
 def analyze(paths: AnyPath | Iterable[AnyPath], known_issues: AnyPath | None = None) -> Verdict:
     """Return the verdict on a job's files, as `nccl-triage analyze` would give it.
 
-    `paths` are dumps, logs, or folders or archives of them. `known_issues` is a folder of your own
-    known issues. Raises TriageError if a path cannot be read, or nothing in them is usable.
+    `paths` are dumps, logs, or folders or archives of them, or an incident's download.
+    `known_issues` is a folder of your own known issues. Raises TriageError if a path cannot be
+    read, or nothing in them is usable.
     """
     listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not listed:
@@ -57,7 +58,7 @@ def analyze(paths: AnyPath | Iterable[AnyPath], known_issues: AnyPath | None = N
 
 def _answer(request: _Request) -> int:
     """Do the work in the child process, and return its exit code."""
-    from triage.diagnosis.diagnose import diagnose
+    from triage.diagnosis.live.ended_attempt import conclude
     from triage.readers.folder.reader import STDIN, read_paths
     from triage.settings.file import known_issues_dir
 
@@ -67,7 +68,7 @@ def _answer(request: _Request) -> int:
 
     try:
         site_issues = as_path(request.known_issues) if request.known_issues else known_issues_dir()
-        verdict = diagnose(read_paths([as_path(name) for name in request.paths], site_issues))
+        verdict = conclude(read_paths([as_path(name) for name in request.paths], site_issues))
     except (TriageError, OSError) as error:
         sys.stdout.buffer.write(str(error).encode(errors="replace"))
         return _USERS_ERROR

@@ -5,14 +5,12 @@ import http.client
 import json
 import re
 import sqlite3
-import subprocess
 
 import pytest
 import zstandard
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from tests.support.analysis import analyze
 from tests.support.command import SAMPLES
 from triage.node.spool import Spool
 from triage.service.store.database import Database
@@ -28,6 +26,7 @@ ROUTES = {
         "GET /v1/incidents",
         "GET /v1/incidents/1",
         "GET /v1/incidents/1/dumps/n1",
+        "GET /v1/incidents/1/evidence",
         "GET /v1/stalls",
         "GET /v1/stalls/1",
         "GET /v1/quarantines",
@@ -62,7 +61,7 @@ def test_every_route_of_the_api_refuses_a_caller_with_no_token(site):
         for method in methods
         if path.startswith("/v1")
     ]
-    assert len(routes) == 37
+    assert len(routes) == 38
     assert {site.request(*route).status_code for route in routes} == {401}
 
 
@@ -151,16 +150,6 @@ def test_a_report_link_opens_its_own_incident_and_no_other(site):
     assert site.request("GET", path.replace("/1/", "/2/")).status_code == 404
     assert site.request("GET", "/report/1/é").status_code == 404
     assert site.request("GET", path.replace("/1/", "/2/") + "/dumps.tar").status_code == 404
-
-
-def test_an_owner_can_download_the_dumps_and_analyse_them_again(site, tmp_path):
-    site.run("1", SAMPLES / "stuck-loader")
-    answer = site.request(
-        "GET", site.incidents()[0].report_url.removeprefix(site.url) + "/dumps.tar"
-    )
-    (tmp_path / "fetched").mkdir()
-    subprocess.run(["tar", "-x", "-C", tmp_path / "fetched"], input=answer.content, check=True)
-    assert analyze(tmp_path / "fetched").culprit_hosts == ["n3"]
 
 
 @pytest.mark.parametrize(

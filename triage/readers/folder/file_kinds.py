@@ -4,6 +4,7 @@ import re
 from pathlib import PurePath
 from typing import Literal
 
+from triage.model.evidence import SAVED_FORMAT, SAVED_NAME
 from triage.readers.dumps.file_names import readings
 from triage.readers.files import json_logs
 from triage.readers.files.safe_open import decompressed, open_plain
@@ -19,6 +20,7 @@ Kind = Literal[
     "hosts",
     "kernel_log",
     "log",
+    "saved_evidence",  # From an incident's download.
     # These count as logs only if they prove to be ones.
     "json",
     "named_like_a_dump",
@@ -33,6 +35,7 @@ _DUMP_WORD = re.compile(r"trace|dump|rank", re.IGNORECASE)
 _DUMP_FIELD = re.compile(r'"(?:pg_config|pg_status|record_id|comm_lib_version|nccl_version)"')
 _ASCII_WORDS = re.compile(r"[ -~]{8}")
 _PICKLE_START = b"\x80"
+_SAVED_EVIDENCE_START = f'{{"format":"{SAVED_FORMAT}"'.encode()
 _HEAD_BYTES = 8192
 
 
@@ -49,6 +52,8 @@ def kind_of(source: Source) -> Kind:
         return "dump"
     if name == "hosts.json":
         return "hosts"
+    if name == SAVED_NAME:
+        return "saved_evidence"
     try:
         with open_plain(source.path) as file:
             head = decompressed(file).read(_HEAD_BYTES)
@@ -65,6 +70,8 @@ def _kind_by_name(name: str, head: str = "") -> Kind | None:
 
 
 def _kind_by_content(name: str, head: bytes) -> Kind:
+    if head.startswith(_SAVED_EVIDENCE_START):  # It has been renamed, or decompressed.
+        return "saved_evidence"
     has_rank_in_name = bool(readings(name))
     is_named_as_log = _LOG.fullmatch(name) is not None
     if head.startswith(_PICKLE_START) and not is_named_as_log:

@@ -19,7 +19,7 @@ from triage.model.facts.scheduler import SchedulerFacts
 from triage.model.fields import NAME_PATTERN
 from triage.readers.common_bugs.catalogue import common_bugs
 from triage.readers.files.safe_open import open_plain, read_at_most
-from triage.readers.folder import archive, attempts, kernel_logs, logs
+from triage.readers.folder import archive, attempts, downloads, kernel_logs, logs
 from triage.readers.folder.file_kinds import Kind, kind_of
 from triage.readers.job_files import JobFileReader, Source, no_progress
 from triage.readers.job_log import slurm
@@ -37,6 +37,8 @@ EXPECTED = (
     "or dmesg-<host>.log"
 )
 _SKIPPED_FOLDERS = {".git", "__pycache__", "site-packages"}
+_JOB_FILES: tuple[Kind, ...] = ("archive", "dump", "hosts", "kernel_log", "log")
+_ByKind = dict[Kind, list[Source]]
 _UNPACKED = TypeAdapter(tuple[list[Source], list[Gap]])
 
 
@@ -47,22 +49,25 @@ def read_paths(
 ) -> Evidence:
     """Read everything under the paths. The path `-` is a log on standard input.
 
-    Raises TriageError if nothing is usable.
+    An incident's download is read alone, as downloads.py explains. Raises TriageError if nothing is
+    usable.
     """
-    scheduler = SchedulerFacts(exclude_option=slurm.EXCLUDE_OPTION)
-    evidence = Evidence(scheduler=scheduler, common_bugs=common_bugs())
-    reader = JobFileReader(Catalogue(site_issues), progress=progress)
+    gaps: list[Gap] = []
     with tempfile.TemporaryDirectory(prefix="nccl-triage-") as scratch:
-        by_kind = _find_files(paths, Path(scratch), evidence.gaps)
-        _read_each(_read_host_map, by_kind["hosts"], evidence)
-        log_files, with_kernel_lines = logs.read(reader, by_kind, evidence)
-        damaged = [s for s in by_kind["named_like_a_dump"] if s.name not in log_files]
-        _read_dumps(reader, by_kind["dump"] + damaged, evidence)
-        attempts.keep_last_failed(evidence, sorted(log_files))
-        attempts.count_logs_of_tasks(evidence, [source.name for source in by_kind["log"]])
-        _read_each(kernel_logs.read, by_kind["kernel_log"], evidence)
-        _read_each(partial(kernel_logs.read, needs_a_host=True), with_kernel_lines, evidence)
-        _find_known_issues_in_kernel_logs(reader, evidence)
+        by_kind, given = _find_files(paths, Path(scratch), gaps)
+        saved = by_kind.pop("saved_evidence", [])
+        others = [source for kind in _JOB_FILES for source in by_kind[kind]]
+        if given or (saved and all(downloads.is_beside(source, saved) for source in others)):
+            evidence = downloads.read(given or saved, others)
+            downloads.add_gaps(evidence, gaps)
+            return evidence
+        for kind in _JOB_FILES:
+            by_kind[kind] = [s for s in by_kind[kind] if not downloads.is_beside(s, saved)]
+        gaps += downloads.set_aside(saved)
+        for source in by_kind["archive"]:
+            gaps.append(Gap(what=source.name, why="an archive inside an archive is not opened"))
+        reader = JobFileReader(Catalogue(site_issues), progress=progress)
+        evidence = _read_job_files(reader, by_kind, gaps)
     if not (evidence.dumps or evidence.stacks or evidence.logs_read or evidence.kernel):
         where = paths[0] if len(paths) == 1 else f"these {len(paths)} paths"
         problem = f" ({evidence.gaps[0].what}: {evidence.gaps[0].why})" if evidence.gaps else ""
@@ -70,9 +75,29 @@ def read_paths(
     return evidence
 
 
-def _find_files(paths: Sequence[Path], scratch: Path, gaps: list[Gap]) -> dict[Kind, list[Source]]:
-    """List the files by their kind. Archives and standard input are copied to `scratch`."""
-    by_kind: dict[Kind, list[Source]] = defaultdict(list)
+def _read_job_files(reader: JobFileReader, by_kind: _ByKind, gaps: list[Gap]) -> Evidence:
+    scheduler = SchedulerFacts(exclude_option=slurm.EXCLUDE_OPTION)
+    evidence = Evidence(scheduler=scheduler, common_bugs=common_bugs(), gaps=gaps)
+    _read_each(_read_host_map, by_kind["hosts"], evidence)
+    log_files, with_kernel_lines = logs.read(reader, by_kind, evidence)
+    damaged = [s for s in by_kind["named_like_a_dump"] if s.name not in log_files]
+    _read_dumps(reader, by_kind["dump"] + damaged, evidence)
+    attempts.keep_last_failed(evidence, sorted(log_files))
+    attempts.count_logs_of_tasks(evidence, [source.name for source in by_kind["log"]])
+    _read_each(kernel_logs.read, by_kind["kernel_log"], evidence)
+    _read_each(partial(kernel_logs.read, needs_a_host=True), with_kernel_lines, evidence)
+    _find_known_issues_in_kernel_logs(reader, evidence)
+    return evidence
+
+
+def _find_files(
+    paths: Sequence[Path], scratch: Path, gaps: list[Gap]
+) -> tuple[_ByKind, list[Source]]:
+    """List the files by their kind. Archives and standard input are copied to `scratch`.
+
+    Also return the saved evidence of the downloads that the user named, packed or unpacked.
+    """
+    by_kind: _ByKind = defaultdict(list)
     for source in _sources([path for path in paths if path != STDIN], gaps):
         kind = kind_of(source)
         if kind in ("other_text", "json") and source.path in paths:
@@ -80,11 +105,18 @@ def _find_files(paths: Sequence[Path], scratch: Path, gaps: list[Gap]) -> dict[K
         by_kind[kind].append(source)
     if STDIN in paths:
         by_kind["log"] += _standard_input(scratch)
-    for source in _unpacked(by_kind.pop("archive", []), scratch, gaps):
-        by_kind[kind_of(source)].append(source)
-    for source in by_kind["archive"]:
-        gaps.append(Gap(what=source.name, why="an archive inside an archive is not opened"))
-    return by_kind
+    saved = list(by_kind["saved_evidence"])
+    given = [source for source in saved if downloads.is_given(source.path, paths)]
+    # A download's raw dumps are not read, so they need not be unpacked.
+    archives = by_kind.pop("archive", [])
+    wanted = [source for source in archives if not downloads.is_beside(source, saved)]
+    by_kind["archive"] = [source for source in archives if downloads.is_beside(source, saved)]
+    for packed, source in _unpacked(wanted, scratch, gaps):
+        kind = kind_of(source)
+        by_kind[kind].append(source)
+        if kind == "saved_evidence" and packed.path in paths:
+            given.append(source)
+    return by_kind, given
 
 
 def _standard_input(scratch: Path) -> list[Source]:
@@ -130,8 +162,10 @@ def _walk(folder: Path, gaps: list[Gap]) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(files))
 
 
-def _unpacked(archives: list[Source], scratch: Path, gaps: list[Gap]) -> Iterator[Source]:
-    """Unpack the archives in the sandbox, and yield the files that were in them."""
+def _unpacked(
+    archives: list[Source], scratch: Path, gaps: list[Gap]
+) -> Iterator[tuple[Source, Source]]:
+    """Unpack the archives in the sandbox, and yield each archive with each file that was in it."""
 
     def unpack(source: Source) -> bytes:
         return _UNPACKED.dump_json(archive.unpack(source, Path(tempfile.mkdtemp(dir=scratch))))
@@ -142,7 +176,7 @@ def _unpacked(archives: list[Source], scratch: Path, gaps: list[Gap]) -> Iterato
         else:
             sources, problems = _UNPACKED.validate_json(answer)
             gaps += problems
-            yield from sources
+            yield from ((source, member) for member in sources)
 
 
 def _read_dumps(reader: JobFileReader, dumps: list[Source], evidence: Evidence) -> None:

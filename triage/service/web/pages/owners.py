@@ -1,4 +1,4 @@
-"""The pages behind the links in an owner's message: the report, its dumps, and the opt-out.
+"""The pages behind the links in an owner's message: the report, its evidence, and the opt-out.
 
 They need no sign-in. The key in each link opens that one incident or stall.
 """
@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fastapi import APIRouter, HTTPException, Response
-from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse, StreamingResponse
 from sqlalchemy import delete, select
 
 from triage.model.admin_api import Incident, StallReport
+from triage.model.evidence import SAVED_NAME
 from triage.reports.html import CONTENT_POLICY, incident_page, stall_page
 from triage.service.context import Context
 from triage.service.credentials import same_secret
+from triage.service.incidents import download
 from triage.service.store.tables import OptOutRow, ReportRow
 from triage.service.web import queries
 from triage.service.web.dependencies import IncidentId, ServiceContext, StallId
@@ -45,15 +47,25 @@ def stall_report(stall_id: StallId, key: str, context: ServiceContext) -> Respon
 
 
 @router.get("/report/{incident_id}/{key}/dumps.tar")
-def dumps(incident_id: IncidentId, key: str, context: ServiceContext) -> StreamingResponse:
-    """Download all raw dumps of the incident, in a form that `analyze` reads once unpacked."""
+def dumps(incident_id: IncidentId, key: str, context: ServiceContext) -> Response:
+    """Download the incident's evidence and its raw dumps, as `analyze` reads them."""
     right_key = context.credentials.report_key(incident_id)
     incident = _incident_for_key(context, incident_id, key, right_key)
+    try:
+        saved, nodes = download.prepare(context, incident_id)
+    except download.EvidencePruned as error:
+        return PlainTextResponse(f"Sorry, {error}.", 410)
     with context.database.reading() as session:
         reports = session.scalars(select(ReportRow).filter_by(attempt_id=incident_id))
-        bundles = {f"{row.node}.tar": context.bundle_path(row.id) for row in reports}
+        bundle_of = {row.node: context.bundle_path(row.id) for row in reports}
+    # A report that the merge has left out may be of another user's job with the same id.
+    bundles = {f"{node}.tar": bundle_of[node] for node in nodes if node in bundle_of}
     hosts = json.dumps(incident.verdict.details.hosts_by_rank()).encode()
-    return StreamingResponse(_tar(bundles, hosts), media_type="application/x-tar")
+    return StreamingResponse(
+        _tar({SAVED_NAME: saved, "hosts.json": hosts}, bundles),
+        media_type="application/x-tar",
+        headers=_REPORT_HEADERS,
+    )
 
 
 @router.get("/messages/{incident_id}/{key}")
@@ -122,7 +134,7 @@ def _stall_for_key(context: Context, stall_id: int, key: str, right_key: str) ->
     raise HTTPException(404, "this link opens nothing")
 
 
-def _tar(bundles: dict[str, Path], hosts: bytes) -> Iterator[bytes]:
+def _tar(files: dict[str, bytes], bundles: dict[str, Path]) -> Iterator[bytes]:
     """Stream a tar file one node's bundle at a time, so that memory stays small at any size."""
 
     def member(name: str, data: bytes) -> bytes:
@@ -131,6 +143,6 @@ def _tar(bundles: dict[str, Path], hosts: bytes) -> Iterator[bytes]:
         padding = bytes(-len(data) % tarfile.BLOCKSIZE)
         return header.tobuf() + data + padding
 
-    yield member("hosts.json", hosts)
+    yield from (member(name, data) for name, data in files.items())
     yield from (member(name, path.read_bytes()) for name, path in bundles.items() if path.exists())
     yield bytes(2 * tarfile.BLOCKSIZE)  # Two empty blocks end a tar file.
