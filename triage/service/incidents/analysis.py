@@ -15,19 +15,18 @@ from triage.diagnosis.diagnose import diagnose
 from triage.diagnosis.live.final_verdict import final_verdict
 from triage.model.evidence import Evidence
 from triage.model.facts.gap import Gap
-from triage.model.facts.scheduler import SchedulerFacts
 from triage.model.verdict import Verdict
 from triage.policy.cluster_events import attempts_in_cluster_events
 from triage.service.context import Context
 from triage.service.healing import ended_jobs
 from triage.service.history import costs, index
+from triage.service.incidents.attempt_evidence import StoredEvidence
 from triage.service.incidents.crash_loops import first_incident_of_loop
-from triage.service.incidents.merge_reports import merge_reports
 from triage.service.live.endings import LastAlarm
 from triage.service.notify import alarms
 from triage.service.notify.owners import tell_owner
 from triage.service.quarantine import apply_policy, policy_inputs
-from triage.service.store.tables import AttemptRow, ReportRow
+from triage.service.store.tables import AttemptRow
 
 _RETRY_S = 60
 
@@ -59,14 +58,9 @@ def _analyse(context: Context, attempt_id: int) -> None:
     """
     with context.database.reading() as session:
         before = session.get_one(AttemptRow, attempt_id)
-        stored = select(ReportRow.body).where(ReportRow.attempt_id == attempt_id)
-        bodies = session.scalars(stored.order_by(ReportRow.node)).all()
-        pods = before.pods
+        stored = StoredEvidence.of(session, before)
         alarm = LastAlarm.of(session, before)
-    evidence = merge_reports(bodies, before.nodes)
-    evidence.pods = pods
-    if before.scheduler:
-        evidence.scheduler.events += SchedulerFacts.model_validate_json(before.scheduler).events
+    evidence = stored.assemble()
     # If only an alarm has made the attempt due, its reports hold no sign of a hang to diagnose.
     post_mortem = _diagnose_safely(evidence) if before.notable else None
     outcome = alarm.outcome(evidence, post_mortem) if alarm else None
