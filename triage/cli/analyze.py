@@ -14,7 +14,7 @@ def analyze(
         list[Path],
         typer.Argument(
             help="Dumps, job logs, dmesg-<host>.log, hosts.json, or folders or archives of them. "
-            "- is a log on standard input.",
+            "Or an incident's download. - is a log on standard input.",
             metavar="PATH...",
             readable=False,
         ),
@@ -28,21 +28,21 @@ def analyze(
     ] = None,
 ) -> None:
     """Give a verdict from a job's files. Needs no service."""
-    from triage.diagnosis.diagnose import diagnose
+    from triage.diagnosis.live.ended_attempt import conclude
     from triage.readers.folder.reader import read_paths
     from triage.settings.file import known_issues_dir
 
     gc.set_threshold(50_000)  # A large job's facts are many objects, and none of them is garbage.
     with progress_bar() as progress:
         evidence = read_paths(paths, known_issues or known_issues_dir(), progress)
-        verdict = diagnose(evidence)
+        verdict = conclude(evidence)
     if html is not None:
         from triage.reports.html import page
 
-        write_page(html, page(verdict))
+        write_page(html, page(verdict, evidence.in_cluster_event))
     if as_json:
         print_json(verdict)
     else:
         from triage.reports.terminal import render
 
-        show(render(verdict))
+        show(render(verdict, evidence.in_cluster_event))

@@ -197,6 +197,7 @@ class Incident(IncidentSummary):
     nodes_with_dumps: list[str]
     message_status: str
     actions: list[JobActionView] = []
+    evidence_pruned: bool = False  # Its reports and raw dumps have been deleted.
 
 
 class PublishedVerdict(BaseModel):

@@ -25,7 +25,8 @@ class _Report(NamedTuple):
     verdict: Verdict
     subject: str = ""  # It names the job.
     cluster_event: bool = False
-    dumps_url: str = ""
+    download_url: str = ""
+    evidence_pruned: bool = False
 
 
 def page(verdict: Verdict, cluster_event: bool = False) -> str:
@@ -55,8 +56,10 @@ def fragment(shown: Incident | StallReport) -> Markup:
 def _of_incident(incident: Incident) -> _Report:
     name = f" ({incident.job_name})" if incident.job_name else ""
     subject = f"job {incident.known_as}{name} of {incident.user}, {incident.ended_at:%F %H:%M} UTC"
-    dumps_url = f"{incident.report_url}/dumps.tar" if incident.nodes_with_dumps else ""
-    return _Report(incident.verdict, subject, incident.cluster_event, dumps_url)
+    download_url = f"{incident.report_url}/dumps.tar"
+    return _Report(
+        incident.verdict, subject, incident.cluster_event, download_url, incident.evidence_pruned
+    )
 
 
 def _of_stall(stall: StallReport) -> _Report:
@@ -76,7 +79,8 @@ def _render(template_name: str, report: _Report) -> str:
         job_state=STATES.get(verdict.state, ""),
         cluster_event=CLUSTER_EVENT if report.cluster_event else "",
         steps=advice_on(verdict, report.cluster_event),
-        dumps_url=report.dumps_url,
+        download_url=report.download_url,
+        evidence_pruned=report.evidence_pruned,
         cards=cards(verdict.details),
         roles=role_names(report.cluster_event),
         content_policy=CONTENT_POLICY,

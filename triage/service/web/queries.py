@@ -45,6 +45,7 @@ def incident(context: Context, session: Session, incident_id: int) -> Incident |
         nodes_with_dumps=sorted(r.node for r in reports if context.bundle_path(r.id).exists()),
         message_status=outbox.status_of(session, outbox.incident_key(row)),
         actions=_actions_on(session, row),
+        evidence_pruned=row.sealed,
     )
 
 
