@@ -54,6 +54,7 @@ class JobAttempt(BaseModel):
     runs: dict[str, RunPlacement] = {}  # By run id. The attempt ends when these do.
     survivors: dict[str, RunPlacement] = {}  # The runs that live on from an earlier attempt.
     succeeded: list[str] = []
+    gpus: int = 0  # The most that its pods were seen to hold together.
     notify: str = ""
     allows: str = ""
     owner: Json | None = None  # The object that gets the Event with the verdict.
@@ -95,6 +96,7 @@ class JobAttempt(BaseModel):
             allows=self.allows,
             nodes=list(dict.fromkeys(place.node for place in places)),
             pods={place.pod: place.node for place in places if place.runs_ranks},
+            gpus=self.gpus or None,
             scheduler=SchedulerFacts(events=list(self._events())),
         )
 

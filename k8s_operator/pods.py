@@ -19,6 +19,7 @@ from triage.node.pulse import SWITCH_VARIABLE
 
 # A run that had already ended this long before we first saw it is passed over.
 OLD_RUN_S = 600
+_GPU_RESOURCES = ("nvidia.com/gpu", "amd.com/gpu")
 
 
 class ContainerRun(NamedTuple):
@@ -53,6 +54,7 @@ class Pod(NamedTuple):
     owner: Json | None = None
     behind_sshd: tuple[str, ...] = ()  # The containers whose sshd keeps our variables from ranks.
     refuses_watching: bool = False  # Its owner does not want its processes read.
+    gpus: int = 0  # The sum of its containers' limits.
 
     @property
     def job_id(self) -> str:
@@ -113,7 +115,14 @@ def read_pod(pod: Json) -> Pod | None:
         owner=controller_of(pod),
         behind_sshd=tuple(c["name"] for c in pod["spec"]["containers"] if sshd.is_command_of(c)),
         refuses_watching=_refuses_watching(pod),
+        gpus=sum(gpus_in(c.get("resources", {}).get("limits")) for c in pod["spec"]["containers"]),
     )
+
+
+def gpus_in(resources: Json | None) -> int:
+    """Count the whole GPUs among a container's limits, or in a node's capacity."""
+    amounts = (str((resources or {}).get(name, "")) for name in _GPU_RESOURCES)
+    return sum(int(amount) for amount in amounts if re.fullmatch("[0-9]{1,3}", amount))
 
 
 def _refuses_watching(pod: Json) -> bool:

@@ -12,10 +12,11 @@ import pyslurm
 def main(arguments: list[str]) -> None:
     listed = []
     match arguments:
+        case ["nodes"]:
+            listed = [[*_state(node), _gpus(node)] for node in pyslurm.Nodes.load().values()]
         # A controller of release 0.1 may still run, and names no method.
-        case ["nodes"] | []:
-            nodes = pyslurm.Nodes.load().values()
-            listed = [[n.name, n.state, n.reason or "", n.partitions or []] for n in nodes]
+        case []:
+            listed = [_state(node) for node in pyslurm.Nodes.load().values()]
         case ["set_state", host, state, reason] | [host, "DRAIN" | "UNDRAIN" as state, reason]:
             changes = {"state": state, "reason": reason} if reason else {"state": state}
             pyslurm.Node(host).modify(pyslurm.Node(**changes))
@@ -30,6 +31,19 @@ def main(arguments: list[str]) -> None:
         case _:
             sys.exit(f"no such call: {arguments}")
     print(json.dumps(listed))
+
+
+def _state(node: pyslurm.Node) -> list[object]:
+    return [node.name, node.state, node.reason or "", node.partitions or []]
+
+
+def _gpus(node: pyslurm.Node) -> int:
+    """Count the node's GPUs, whose keys are `gpu` or such as `gpu:h100`."""
+    try:
+        resources = node.configured_gres.items()
+        return sum(int(count) for name, count in resources if name.partition(":")[0] == "gpu")
+    except Exception:  # Nodes must be listed and drained, even if pyslurm cannot parse this.
+        return 0
 
 
 if __name__ == "__main__":

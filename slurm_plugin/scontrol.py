@@ -43,7 +43,9 @@ class Scontrol:
         _run("scancel", job, env=env)
 
 
-def node_state(name: str, state: str, reason: str, partitions: list[str]) -> NodeState:
+def node_state(
+    name: str, state: str, reason: str, partitions: list[str], gpus: int = 0
+) -> NodeState:
     """Interpret a state such as `IDLE+DRAIN`. A node that only saves power is in service."""
     without_power_saving = re.sub(r"POWER\w*_DOWN", "", state)
     in_service = not re.search("DRAIN|DOWN|FAIL", without_power_saving)
@@ -55,6 +57,7 @@ def node_state(name: str, state: str, reason: str, partitions: list[str]) -> Nod
         reason=printable(reason, 300),
         partitions=partitions,
         has_jobs=is_up and bool(re.search("ALLOC|MIXED", state)),
+        gpus=gpus or None,
     )
 
 
@@ -65,15 +68,24 @@ def parse_nodes(shown: str) -> list[NodeState]:
         state = re.search(r"^ +State=(\S+)", record, re.MULTILINE)
         reason = re.search(r"^ +Reason=(.*?)(?: \[[^\[\]]*\])?$", record, re.MULTILINE)
         partitions = re.search(r"^ +Partitions=(\S+)", record, re.MULTILINE)
+        gres = re.search(r"^ +Gres=(\S+)", record, re.MULTILINE)
         nodes.append(
             node_state(
                 record.split()[0],
                 state[1] if state else "DOWN",
                 reason[1] if reason else "",
                 partitions[1].split(",") if partitions else [],
+                _count_gpus(gres[1]) if gres else 0,
             )
         )
     return nodes
+
+
+def _count_gpus(gres: str) -> int:
+    """Count the GPUs in a node's resources, such as `gpu:h100:8(S:0-1),shard:64`."""
+    resources = re.sub(r"\([^)]*\)", "", gres).split(",")
+    counts = (name.rpartition(":")[2] for name in resources if name.partition(":")[0] == "gpu")
+    return sum(int(count) if count.isdecimal() else 1 for count in counts)
 
 
 def scontrol(*arguments: str, user: str | None = None) -> str:

@@ -36,7 +36,7 @@ FIELDS = {
     RunPlacement: "pod node order runs_ranks",
     ContainerRun: "container restart started_at ended_at failed out_of_memory",
     Pod: "uid namespace name node member runs deleting has_job_label notify owner behind_sshd "
-    "refuses_watching",
+    "refuses_watching gpus",
     JobMember: "kind name uid order runs_ranks is_launcher",
 }
 
@@ -56,7 +56,7 @@ def test_an_agents_state_is_written_under_the_keys_that_it_was_read_from():
     written = state.model_dump_json(by_alias=True, exclude_unset=True)  # Without the newer fields.
     expected = json.loads(stored)
     expected["pod"][4].append(False)  # A tuple is written with its newer fields, at their defaults.
-    expected["pod"] += [[], False]
+    expected["pod"] += [[], False, 0]
     assert json.loads(written) == expected
 
 

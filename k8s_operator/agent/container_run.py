@@ -28,6 +28,7 @@ from triage.model.facts.host import KernelEvent
 from triage.node import dump_dir
 from triage.node.host.kmsg import LogPosition
 from triage.node.host.rdma_counters import Counters
+from triage.node.watch import first_collective
 from triage.readers.files.lines import as_plain_text
 from triage.readers.files.regex import LineFilter
 from triage.readers.job_files import MAX_DUMP_BYTES
@@ -72,6 +73,7 @@ class RunState(BaseModel, populate_by_name=True):
     first_timeout_at: float | None = Field(None, alias="troubled_at")
     only_lost_a_peer: bool = False  # That may follow from a crash, which stacks would obscure.
     asked_to_dump_at: float = 0
+    first_collective_at: float | None = None  # Only a pod with pulses shows it.
     ended_at: float | None = None  # When this node saw that the run had ended.
     closed: bool = False  # It has ended, and all of its files have been read.
 
@@ -94,6 +96,7 @@ class RunEvidence:
         self._log = CriLog(logs / f"{run.restart}.log", links, state.offsets)
         # The webhook has the ranks write their dumps in one of these two.
         self._empty_dir = pod.empty_dir(settings.kubelet_dir, names.DUMP_VOLUME)
+        self._pulse_dir = pod.empty_dir(settings.kubelet_dir, names.PULSE_VOLUME)
         self._host_dir = settings.pod_spool_dir / pod.uid
         self.stack_folder = folder.parent.with_name(STACKS) / folder.name
         # When it last showed a sign that calls for stacks. A timeout may be another pod's.
@@ -117,6 +120,13 @@ class RunEvidence:
         """Keep the new log lines that pass the filter."""
         for block in self._log.read():
             self._keep_lines(block, prefilter)
+
+    def note_first_collective(self) -> None:
+        """Read the time now, since the pod's folders go when the pod does."""
+        state = self.state
+        if state.first_collective_at is None and state.ended_at is None:
+            reached_at = first_collective.reached_at(self._pulse_dir, state.run.started_at)
+            state.first_collective_at = reached_at
 
     def copy_dumps(self, room: int, since: float) -> None:
         """Copy the dumps that are new or have changed, each if it fits in `room` bytes.

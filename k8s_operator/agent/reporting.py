@@ -207,4 +207,7 @@ def _record(attempt: Attempt, states: Sequence[RunState]) -> JobRecord:
         failed=any(state.run.failed for state in states),
         kernel=tuple(events.values())[:500],
         key=attempt.key,
+        first_collective_at=max(
+            filter(None, (s.first_collective_at for s in states)), default=None
+        ),
     )

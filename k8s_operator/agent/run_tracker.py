@@ -109,6 +109,7 @@ class RunTracker:
     def _gather_from(self, evidence: RunEvidence) -> None:
         state = evidence.state
         evidence.copy_dumps(self.room, since=self._owns_dumps_since(state))
+        evidence.note_first_collective()
         evidence.drop_withdrawn_stacks()
         evidence.copy_log(self._prefilter)
         if state.ended_at and time.time() - state.ended_at > LOG_SETTLES_S:

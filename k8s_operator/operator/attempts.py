@@ -113,6 +113,14 @@ def _update(
         if _began_before(found, first_failure, candidates)
     }
     attempt.runs = attempt.runs | {run_id: found.placement for run_id, found in joining.items()}
+    # A survivor of an earlier attempt still holds its GPUs. A run that starts later is no survivor.
+    running = [
+        found
+        for run_id, found in listed.items()
+        if run_id not in candidates and found.run.ended_at is None
+    ]
+    gpus_by_pod = {found.pod.name: found.pod.gpus for found in (*joining.values(), *running)}
+    attempt.gpus = max(attempt.gpus, sum(gpus_by_pod.values()))
     succeeded = {run_id for run_id, (_, run) in joining.items() if run.ended_at and not run.failed}
     attempt.succeeded = sorted({*attempt.succeeded, *succeeded})
 

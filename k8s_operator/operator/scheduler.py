@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from k8s_operator import names
 from k8s_operator.kube.client import Api, ApiError, Json
 from k8s_operator.operator.lost_nodes import read_node
-from k8s_operator.pods import Pod
+from k8s_operator.pods import Pod, gpus_in
 from triage.model.node_report import AttemptEnded
 from triage.model.scheduler import NodeState
 from triage.util.errors import TriageError
@@ -134,6 +134,7 @@ def _state(node: Json, busy: Collection[str]) -> NodeState:
         reason=printable(annotations.get(REASON, "someone else's cordon"), 300) if cordoned else "",
         partitions=[partition] if partition else [],
         has_jobs=node["metadata"]["name"] in busy and read_node(node).is_ready,
+        gpus=gpus_in(node.get("status", {}).get("capacity")) or None,
         redrained=printable(annotations.get(RECORDONED, ""), 300),
     )
 

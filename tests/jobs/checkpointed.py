@@ -44,5 +44,6 @@ for step in range(saved["next"], STEPS):
         os.replace(folder / "draft.pt", checkpoint)
 if rank == 0:
     print(f"finished after step {step}", flush=True)
+time.sleep(2)  # So that the pulse beats once more, and marks the first collective.
 dist.barrier()
 dist.destroy_process_group()

@@ -46,3 +46,4 @@ def test_a_hung_job_finishes_off_its_faulty_node_which_a_burn_in_then_proves(sit
     assert history["burn_ins"][0]["tests"][1]["output"].startswith("nccl-triage-burn-in-")
     eventually(lambda: not site.cordoned())
     eventually(lambda: not site.get(OURS, "pods", "--selector=nccl-triage/burn-in"))
+    eventually(lambda: site.triage("stats")["restart_gpu_hours"] > 0)

@@ -24,6 +24,7 @@ def raw(
     namespace="team",
     env=None,
     command=None,
+    gpus=None,
     **metadata,
 ):
     reference = dict(zip(("apiVersion", "kind", "name"), owner or (), strict=False))
@@ -33,6 +34,8 @@ def raw(
     container = {"name": "main"}
     if env:
         container["env"] = [{"name": key, "value": value} for key, value in env.items()]
+    if gpus:
+        container["resources"] = {"limits": {"nvidia.com/gpu": gpus, "cpu": "4"}}
     if command:
         container["command"] = command
     return {

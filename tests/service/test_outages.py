@@ -16,7 +16,7 @@ from triage.service.web.routes import RULES
 
 # Asking for the pending drains also calls off those that a guard now holds.
 WRITES_WHEN_READ = {"/readyz", "/v1/actions"}
-VALUES = {"cluster": "simulated", "host": "n4", "node": "n4", "table": "hosts", "name": "hosts"}
+VALUES = {"cluster": "simulated", "host": "n4", "node": "n1", "table": "hosts", "name": "hosts"}
 QUERIES = {"/v1/hosts": "?host=n4", "/v1/verdicts": "?since=0"}
 
 
@@ -95,7 +95,7 @@ def test_starts_with_the_clock_400_days_off_delete_nothing(site):
         clock.passed_s = DAY_S
         retention.prune(context)
         context.database.close()
-        assert kept() == before == [("1", 3, "sent")]
+        assert kept() == before == [("1", 4, "sent")]
 
     clock.passed_s = 200 * DAY_S  # The clock was right after all, and retention catches up.
     retention.prune(context)

@@ -86,6 +86,7 @@ def test_a_job_that_hangs_on_a_faulty_node_finishes_from_its_checkpoint_on_other
     for untouched in (f"{job}_0", without_consent):
         assert cluster.job_field(untouched, "State", "RestartCnt") == "RUNNING 0"
     assert actions_on(cluster, without_consent) == []
+    eventually(lambda: cluster.triage("stats")["restart_gpu_hours"] > 0)
 
 
 def test_a_job_that_a_machine_killed_is_requeued_and_one_that_was_cancelled_is_not(cluster):

@@ -110,3 +110,17 @@ def test_a_pattern_is_followed_whichever_of_its_symbols_this_slurm_knows(tmp_pat
 )
 def test_consent_is_read_from_a_comment_as_people_type_it(comment, allows):
     assert str(consent_in(comment)) == allows
+
+
+@pytest.mark.parametrize(
+    ("gres", "gpus"),
+    [
+        ("(null)", None),
+        ("gpu:8", 8),
+        ("gpu:h100:8(S:0-1),shard:h100:64(S:0-1)", 8),
+        ("gpu:a100:2(S:0,2),gpu:v100:4(S:1,3)", 6),
+    ],
+)
+def test_a_nodes_gpus_are_counted(gres, gpus):
+    [node] = parse_nodes(f"NodeName=n1 Arch=x86_64\n   Gres={gres}\n   State=IDLE\n")
+    assert node.gpus == gpus

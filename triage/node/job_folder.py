@@ -67,6 +67,7 @@ class JobRecord(NamedTuple):
     completed: bool = False  # The scheduler gave its exit code, and that was 0.
     disk_was_full: bool = False  # If so, a missing dump shows nothing about its rank.
     keeps_log: bool = False  # We may requeue the job, or just have, and that empties its log.
+    first_collective_at: float | None = None  # Only where the pulses are not in the job's folder.
 
     def save(self, folder: Path) -> None:
         try:

@@ -212,3 +212,10 @@ def test_a_pod_that_outlives_a_peers_early_crash_ends_the_attempt_that_followed(
 
 def test_removing_a_pod_that_has_succeeded_cancels_nothing():
     assert play(BOTH, [pod("a", state(0, 50, 0)), BOTH[1]], BOTH[1:]) == [("running", ["a0", "b0"])]
+
+
+def test_an_attempt_keeps_the_gpu_count_of_pods_that_have_gone():
+    pods = [pod("a", state(0), gpus="8"), pod("b", state(0), gpus="4"), pod("c", state(0))]
+    [running] = advance([], pods, False, NOW + 5)
+    ended, *_ = advance([running], pods[:1], False, NOW + 9)
+    assert (ended.phase, ended.as_ended().gpus) == ("ended", 12)

@@ -184,3 +184,16 @@ def test_a_folder_whose_record_is_damaged_is_removed(node):
     [folder] = job_folder.ended_folders(node)
     (folder / job_folder.RECORD).write_text('{"job": [')
     assert (reports(node), job_folder.ended_folders(node)) == ([], [])
+
+
+def test_a_report_gives_the_jobs_gpus_and_its_time_to_the_first_collective(node):
+    job = JOB._replace(gpus=(0, 1, 5))
+    folder = job_folder.begin(node, job).parent
+    record = job_folder.JobRecord.load(folder)
+    record._replace(started_at=record.started_at - 100).save(folder)
+    (folder / job_folder.PULSE_FOLDER).mkdir()
+    (mark := folder / job_folder.PULSE_FOLDER / "first-collective-1").touch()
+    os.utime(mark, (0, record.started_at - 60))
+    job_folder.end(node, job)
+    [report] = reports(node)
+    assert (report.gpus, report.start_up_s) == (3, pytest.approx(40))

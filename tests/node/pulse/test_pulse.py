@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.fake_ranks import DUMP, START
 from tests.support.waiting import eventually
+from triage.node.watch import first_collective
 from triage.node.watch.pulse_files import list_pulses
 
 AFTER_A_BEAT = """
@@ -15,9 +16,12 @@ while not any(name.endswith(".pulse") for name in os.listdir(os.environ["NCCL_TR
 def test_it_writes_each_groups_number_and_a_dump_on_request(fake_ranks):
     rank = fake_ranks.start("side = c10d.Group('1'); input(); side.count = 7; input()")
     [files] = eventually(lambda: list_pulses(fake_ranks.folder))
+    assert first_collective.reached_at(fake_ranks.folder, started_at=0) is None
     rank.stdin.write("\n")
     rank.stdin.flush()
     eventually(lambda: files.read().groups.get("1", [0])[0] == 7)
+    reached_at = first_collective.reached_at(fake_ranks.folder, started_at=0)
+    assert reached_at and first_collective.reached_at(fake_ranks.folder, reached_at + 1) is None
     pulse = files.read()
     assert (pulse.rank, pulse.world, pulse.pid) == (2, "4/29500", rank.pid)
     assert pulse.groups["0"].sequence_number == 0

@@ -28,6 +28,7 @@ from triage.node.job_folder import JobRecord
 from triage.node.job_user import user_of
 from triage.node.spool import Spool
 from triage.node.verdict_file import VerdictFileRequest
+from triage.node.watch import first_collective
 from triage.readers.job_files import JobFileReader, Source
 from triage.readers.known_issues.catalogue import Catalogue
 from triage.settings.file import NodeSettings
@@ -126,6 +127,8 @@ def _collect(
         job=_within_limit(facts, record.job.node),
         host=host_facts(record),
         scheduler=read.scheduler_facts(folder, record),
+        gpus=len(record.job.gpus) or None,
+        start_up_s=_start_up_s(folder, record),
     )
     went_wrong = report.notable or record.failed or _may_have_crashed(record, facts)
     report.host.checks = _checks(record, host_root, checks if went_wrong else WITH_EVERY_JOB)
@@ -156,6 +159,16 @@ def _collect(
         add_to_spool()
     # Without its record, a folder whose removal is interrupted is not collected again.
     (folder / job_folder.RECORD).unlink()
+
+
+def _start_up_s(folder: Path, record: JobRecord) -> float | None:
+    """Return how long the job took to reach its first collective, if it had pulses to show that."""
+    reached_at = record.first_collective_at or first_collective.reached_at(
+        folder / job_folder.PULSE_FOLDER, record.started_at
+    )
+    if reached_at is None or not record.started_at <= reached_at <= record.ended_at + 1:
+        return None
+    return reached_at - record.started_at
 
 
 def _may_have_crashed(record: JobRecord, facts: JobFacts) -> bool:

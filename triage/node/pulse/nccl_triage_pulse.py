@@ -2,7 +2,9 @@
 
 Each second it writes the sequence number of each process group to `NAME.pulse`. When the watcher
 makes `NAME.request`, it writes the Flight Recorder dump to `NAME.dump`. triage/node/watch reads
-them. It never imports torch, and starts only when the job makes its default process group.
+them. The time of the file `first-collective-*` shows how long the job took to start up.
+
+It never imports torch, and starts only when the job makes its default process group.
 
 It runs in any Python from 3.9 on. No error of its own may reach the job, or be printed.
 """
@@ -139,10 +141,25 @@ class _Pulse:
         for name, number in numbers.items():
             number_before, moved_at = self._groups.get(name, (None, now))
             groups[name] = (number, moved_at if number == number_before else now)
+        had_begun = any(number for number, _ in self._groups.values())
         self._groups = groups
+        if any(numbers.values()) and not had_begun:
+            self._mark_first_collective()
         beat = {"thread_id": _thread.get_native_id(), "at": now, "groups": groups}
         beat["members"] = _members_of_cpu_groups(self._c10d)
         self._write("pulse", self._to_json({**self._identity, **beat}).encode())
+
+    def _mark_first_collective(self) -> None:
+        """Leave one file for all ranks here. A restarted container has a new process 1."""
+        try:
+            container = _started_tick("1")
+        except OSError:
+            container = 0
+        mark = os.path.join(os.path.dirname(self._path), f"first-collective-{container}")
+        try:
+            os.close(os.open(mark, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644))
+        except OSError:
+            pass  # Another rank was first.
 
     def _dump(self) -> bytes:
         torch = sys.modules["torch"]
@@ -185,8 +202,6 @@ class _HiddenFromThisThread(set[str]):
 
 def _identity(c10d: "Any") -> "dict[str, object]":
     """Say which rank of which world this is, and which process."""
-    with open("/proc/self/stat", "rb") as stat:
-        started_tick = int(stat.read().rpartition(b")")[2].split()[19])
     return {
         "format_version": 1,
         "rank": c10d.get_rank(),
@@ -194,8 +209,13 @@ def _identity(c10d: "Any") -> "dict[str, object]":
         "store": _store_name(c10d),
         "wait": os.environ.get("NCCL_TRIAGE_WAIT_S", "")[:20],
         "pid": os.getpid(),
-        "started_tick": started_tick,
+        "started_tick": _started_tick("self"),
     }
+
+
+def _started_tick(pid: str) -> int:
+    with open(f"/proc/{pid}/stat", "rb") as stat:
+        return int(stat.read().rpartition(b")")[2].split()[19])
 
 
 def _store_name(c10d: "Any") -> str:
