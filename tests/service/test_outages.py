@@ -91,13 +91,14 @@ def test_starts_with_the_clock_400_days_off_delete_nothing(site):
     for days in (400, -400, 400):
         clock = WrongClock(days * DAY_S)
         context = Context(site.cluster.settings, clock)
+        clock.passed_s = on_standby_s = 300 * DAY_S * (days > 0)
         retention.prune(context)
-        clock.passed_s = DAY_S
+        clock.passed_s = on_standby_s + DAY_S
         retention.prune(context)
         context.database.close()
         assert kept() == before == [("1", 4, "sent")]
 
-    clock.passed_s = 200 * DAY_S  # The clock was right after all, and retention catches up.
+    clock.passed_s += 200 * DAY_S  # The clock was right after all, and retention catches up.
     retention.prune(context)
     context.database.close()
     assert kept() == []

@@ -9,7 +9,9 @@ from triage.cli.connection import Since, Until, admin_client
 from triage.cli.output import AsJson, print_json, show
 from triage.util.errors import TriageError
 
-Table = StrEnum("Table", ["periods", "causes", "hosts", "users", "call_sites", "incidents"])
+Table = StrEnum(
+    "Table", ["periods", "causes", "blame", "hosts", "users", "call_sites", "incidents"]
+)
 _EXPORT_LIMIT_S = 300
 
 

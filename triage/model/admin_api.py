@@ -95,8 +95,9 @@ class Quarantine(BaseModel):
         A form and a Slack button carry it, to show what the admin was looking at.
         """
         burn_in_id = self.burn_in.id if self.burn_in else 0
-        grounds = (self.rule, self.evidence, self.state == "proposed", self.review, burn_in_id)
-        return hashlib.sha256(repr((self.id, grounds)).encode()).hexdigest()[:16]
+        grounds = (self.rule, self.evidence, self.state == "proposed")
+        judgements = (self.review, len(self.notes), burn_in_id)
+        return hashlib.sha256(repr((self.id, grounds, judgements)).encode()).hexdigest()[:16]
 
 
 class AdminCommand(BaseModel):

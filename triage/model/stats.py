@@ -12,9 +12,10 @@ from triage.model.verdict import Cause
 
 # A verdict's blame, except that an incident in a cluster event is the cluster's.
 Side = Literal["code", "machine", "cluster", "unknown"]
+By = Literal["cause", "blame"]
 GpuSource = Literal["scheduler", "guess", "unknown"]
 RankingName = Literal["hosts", "users", "call_sites"]
-CsvTable = Literal["periods", "causes", RankingName, "incidents"]
+CsvTable = Literal["periods", "causes", "blame", RankingName, "incidents"]
 
 Ranked = TypeVar("Ranked")
 
@@ -45,6 +46,9 @@ class Period(Losses):
     quarantine_host_hours: float = 0
     by_cause: dict[Cause, Losses] = {}
     by_blame: dict[Side, Losses] = {}
+
+    def grouped(self, by: By) -> dict[Cause, Losses] | dict[Side, Losses]:
+        return self.by_cause if by == "cause" else self.by_blame
 
 
 class Doubts(BaseModel):
@@ -88,6 +92,8 @@ class Ranking(BaseModel, Generic[Ranked]):
 
 class Stats(Period):
     cluster: str | None  # None for all of them.
+    # If the period begins earlier than this, retention has deleted most incidents before it.
+    kept_since: date | None
     saved_gpu_hours: float  # An estimate.
     ended_early: int  # The incidents that the estimate rests on.
     doubts: Doubts

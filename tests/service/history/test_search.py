@@ -41,5 +41,6 @@ def test_a_search_finds_by_id_name_number_day_and_host_in_any_case(site, fleet):
     for query, numbers in expected:
         found = site.admin.get("/incidents", list, **query)
         assert [incident["id"] for incident in found] == numbers, query
+    assert site.admin.get("/hosts", list, host=["n[1", "n[1-2]", "N1", ""]) == []
     with pytest.raises(Refused, match="at most 20,000 hosts"):
         site.admin.get("/incidents", list, host="n[0-20000]")

@@ -75,6 +75,7 @@ def test_the_hours_hung_restarting_and_quarantined_are_given_apart(site, fleet):
     assert (thursday.incidents, thursday.quarantine_host_hours) == (2, approx(3, abs=0.01))
     year = fleet.stats(days=365)
     assert len(year.periods) == 53 and sum(period.incidents for period in year.periods) == 4
+    assert (year.kept_since, str(fleet.stats(days=400).kept_since)) == (None, "2029-01-10")
     assert fleet.stats(cluster="another").incidents == 0
 
 
@@ -116,10 +117,8 @@ def test_in_an_export_a_users_text_stays_text(site, fleet):
     losses = {"incidents": "1", "hung_gpu_hours": "32.0", "restart_gpu_hours": "0.0"}
     assert exported(site, "users") == [{"user": "' @x,é", "code_incidents": "1", **losses}]
     day = {"since": "2030-01-09", "until": "2030-01-09"}
-    assert exported(site, "causes") == [
-        day | {"by": "cause", "name": "rank_stalled"} | losses,
-        day | {"by": "blame", "name": "code"} | losses,
-    ]
+    assert exported(site, "causes") == [day | {"cause": "rank_stalled"} | losses]
+    assert exported(site, "blame") == [day | {"blame": "code"} | losses]
     assert exported(site, "periods")[-1].items() > (day | losses).items()
     assert [row["host"] for row in exported(site, "hosts")] == ["n3"]
     assert [row["users"] for row in exported(site, "call_sites")] == ["1"]

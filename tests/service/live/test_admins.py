@@ -5,7 +5,8 @@ import json
 from typer.testing import CliRunner
 
 from tests.service.live.conftest import on_one_database
-from tests.service.web.test_review_page import NASTY, tab  # noqa: F401
+from tests.service.web.browsing import NASTY
+from tests.service.web.conftest import tab  # noqa: F401
 from triage.cli import incidents
 
 

@@ -55,6 +55,10 @@ def test_an_older_page_cannot_dismiss_what_another_admin_has_confirmed(site, tab
     )
     assert tab.locator(entry("n2")).get_by_label("Note").input_value() == "looks fine"
 
+    site.order("add", "n2", note="keep it out")
+    press(tab, entry("n2"), "Dismiss")
+    assert "(the last change: add, by admin)" in tab.inner_text("[role=alert]")
+
     site.order("confirm", "n2", note="it is bad")
     tab.locator("#several").get_by_label("Hosts").fill("n2")
     press(tab, "#several", "Dismiss")

@@ -4,19 +4,18 @@ Each chart is SVG for a page to include. It has no script and loads nothing. No 
 into one: its only words are the names of causes, and dates.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 import pygal
 from markupsafe import Markup
 from pygal.style import Style
 
-from triage.model.stats import Losses, Period, Stats
+from triage.model.stats import By, Period, Stats
 from triage.reports.labels import CAUSES
 from triage.reports.stats import words
 
-By = Literal["cause", "blame"]
 # It gives the address of the incidents of one period that have one cause or blame.
 LinkTo = Callable[[Period, By, str], str]
 
@@ -40,7 +39,7 @@ COLOURS = {
     "unknown": "#8a8f98",
     QUARANTINE: "#2b2f36",
 }
-LABELS: Mapping[str, str] = {QUARANTINE: "Quarantined", **CAUSES, **words.SIDES}  # type: ignore[dict-item]
+LABELS = dict[str, str]([(QUARANTINE, "Quarantined"), *CAUSES.items(), *words.SIDES.items()])
 _DATES_SHOWN = 5
 
 
@@ -60,7 +59,7 @@ def charts(stats: Stats, link_to: LinkTo) -> list[Chart]:
 
 
 def _chart(stats: Stats, title: str, by: By, link_to: LinkTo, in_hours: bool) -> Chart:
-    series = list(_groups(stats, by))
+    series: list[str] = list(stats.grouped(by))
     if in_hours and stats.quarantine_gpu_hours:
         series.append(QUARANTINE)
     bars = _stacked_bars(stats, [COLOURS[name] for name in series])
@@ -127,18 +126,11 @@ def _for_a_page(svg: Element, title: str) -> Element:
     return svg
 
 
-def _groups(period: Period, by: By) -> dict[str, Losses]:
-    groups = period.by_cause if by == "cause" else period.by_blame
-    return {name: losses for name, losses in groups.items()}  # noqa: C416
-
-
 def _value(period: Period, by: By, name: str, in_hours: bool) -> float:
     if name == QUARANTINE:
         return period.quarantine_gpu_hours
-    losses = _groups(period, by).get(name)
-    if losses is None:
-        return 0
-    return losses.gpu_hours if in_hours else losses.incidents
+    losses = [each for group, each in period.grouped(by).items() if group == name]
+    return sum(each.gpu_hours if in_hours else each.incidents for each in losses)
 
 
 def _span(period: Period) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from pydantic import BaseModel
 
-from triage.model.stats import Losses, Period, Stats
+from triage.model.stats import By, Losses, Stats
 from triage.util.text import printable
 
 _LOSSES = list(Losses.model_fields)
@@ -26,17 +26,14 @@ def of_periods(stats: Stats) -> str:
     return _write(columns, map(dict, stats.periods))
 
 
-def of_causes(stats: Stats) -> str:
-    """Write each period's losses twice: by cause, and by blame."""
-    rows = (row for period in stats.periods for row in _by_cause_and_blame(period))
-    return _write(["since", "until", "by", "name", *_LOSSES], rows)
-
-
-def _by_cause_and_blame(period: Period) -> Iterable[dict[str, object]]:
-    for by, groups in (("cause", period.by_cause), ("blame", period.by_blame)):
-        for name, losses in groups.items():
-            days = {"since": period.since, "until": period.until}
-            yield days | {"by": by, "name": name} | dict(losses)
+def of_groups(stats: Stats, by: By) -> str:
+    """Write a row for each period and each cause, or each blame."""
+    rows = (
+        {"since": period.since, "until": period.until, by: name} | dict(losses)
+        for period in stats.periods
+        for name, losses in period.grouped(by).items()
+    )
+    return _write(["since", "until", by, *_LOSSES], rows)
 
 
 def _write(columns: list[str], rows: Iterable[Mapping[str, object]]) -> str:

@@ -73,9 +73,14 @@ def summary_lines(stats: Stats) -> list[str]:
 
 
 def doubts(stats: Stats) -> dict[str, str]:
-    """Return a sentence for each field of the period's Doubts that is not zero."""
-    return {
+    """Return a sentence for each reason to doubt the sums, by the name of its field."""
+    sentences = {
         name: sentence.format(counted(number, noun))
         for name, (noun, sentence) in _DOUBTS.items()
         if (number := getattr(stats.doubts, name))
     }
+    if stats.kept_since:
+        sentences["kept_since"] = (
+            f"Most incidents from before {stats.kept_since} are no longer kept."
+        )
+    return sentences

@@ -27,7 +27,7 @@ def write_if_due(context: Context) -> None:
     with context.database.reading() as session:
         if session.get(MessageRow, key) is not None:
             return
-        figures = stats.compute(session, now, week, top=_ROWS_SHOWN)
+        figures = stats.compute(context, session, week, top=_ROWS_SHOWN)
     url = f"{context.review_url()}/overview?since={week.since}&until={week.until}"
     with context.database.transaction() as session:
         outbox.put(session, now, key, digest_message(figures, url))

@@ -8,19 +8,21 @@ from sqlalchemy.orm import Session
 
 from triage.model.stats import CallSiteRank, CsvTable, HostRank, IncidentCost, UserRank
 from triage.reports.stats import spreadsheet
+from triage.service.context import Context
 from triage.service.history import rankings, stats
 from triage.service.history.days import Days
 from triage.service.history.search import in_period
 from triage.service.store.tables import AttemptRow, IncidentRow
 
 
-def as_csv(session: Session, now: float, table: CsvTable, days: Days, cluster: str) -> str:
+def as_csv(context: Context, session: Session, table: CsvTable, days: Days, cluster: str) -> str:
     whole = rankings.Part(days, cluster)
     match table:
         case "periods":
-            return spreadsheet.of_periods(stats.compute(session, now, days, cluster, top=0))
-        case "causes":
-            return spreadsheet.of_causes(stats.compute(session, now, days, cluster, top=0))
+            return spreadsheet.of_periods(stats.compute(context, session, days, cluster, top=0))
+        case "causes" | "blame":
+            figures = stats.compute(context, session, days, cluster, top=0)
+            return spreadsheet.of_groups(figures, "cause" if table == "causes" else "blame")
         case "hosts":
             return spreadsheet.of_rows(HostRank, rankings.hosts(session, whole).rows)
         case "users":

@@ -16,6 +16,7 @@ from triage.util.errors import TriageError
 from triage.util.ranges import unfold_hosts
 
 MOST_HOSTS = 20_000  # A statement takes only so many values.
+_LONGEST_SEARCH = 1000
 
 Cost = Literal[
     "hung",
@@ -36,6 +37,7 @@ BY_COST: dict[Cost, ColumnElement[bool]] = {
     "hung_time_unknown": IncidentRow.hung_s.is_(None),
     "restart_time_unknown": IncidentRow.was_restarted & IncidentRow.restart_s.is_(None),
 }
+_LATEST_FIRST = select(IncidentRow.id).order_by(IncidentRow.ended_at.desc(), IncidentRow.id.desc())
 _SUMMARY_COLUMNS = load_only(*(getattr(AttemptRow, name) for name in IncidentSummary.model_fields))
 
 
@@ -60,8 +62,15 @@ def matching(session: Session, search: Search) -> Select[int]:
 
     Raises TriageError if the hosts or the dates make no sense.
     """
-    ids = select(IncidentRow.id).where(*conditions(session, search))
-    return ids.order_by(IncidentRow.ended_at.desc(), IncidentRow.id.desc())
+    return _LATEST_FIRST.where(*_conditions(session, search))
+
+
+def of_one_host(cluster: str, host: str, blamed_only: bool) -> Select[int]:
+    """Like `matching`, for a host's exact name."""
+    rows = select(IncidentHostRow.incident_id).filter_by(host_key=host.casefold(), host=host)
+    if blamed_only:
+        rows = rows.filter_by(is_blamed=True)
+    return _LATEST_FIRST.where(IncidentRow.cluster == cluster, IncidentRow.id.in_(rows))
 
 
 def newest(session: Session, search: Search, limit: int) -> list[IncidentSummary]:
@@ -84,7 +93,7 @@ def in_period(days: Days, cluster: str) -> list[ColumnElement[bool]]:
     return within
 
 
-def conditions(session: Session, search: Search) -> Iterator[ColumnElement[bool]]:
+def _conditions(session: Session, search: Search) -> Iterator[ColumnElement[bool]]:
     require_order(search.since, search.until)
     if search.since or search.until:
         yield from in_period(Days(search.since or date.min, search.until or date.max), cluster="")
@@ -109,6 +118,8 @@ def conditions(session: Session, search: Search) -> Iterator[ColumnElement[bool]
 
 def _names_the_job(text: str) -> ColumnElement[bool]:
     """`12` may be an incident, a job, an array or a part of a name. `#12` is only the incident."""
+    if len(text) > _LONGEST_SEARCH:
+        raise TriageError(f"a search may have at most {_LONGEST_SEARCH:,} characters")
     ways = [
         IncidentRow.job_key == text,
         IncidentRow.alias_key == text,

@@ -2,21 +2,30 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import ColumnElement, Integer, literal_column, select
+from sqlalchemy import ColumnElement, Integer, case, literal_column, select
 from sqlalchemy.orm import Session
 
 from triage.model.stats import Doubts, Losses, Period, Side, Stats
 from triage.model.verdict import Cause
 from triage.service.clock import DAY_S
+from triage.service.context import Context
 from triage.service.history import rankings
-from triage.service.history.days import Days, day_number
+from triage.service.history.days import Days, date_of, day_number
 from triage.service.history.rankings import LOSSES, count_where, gpu_hours
 from triage.service.history.search import BY_COST, in_period
 from triage.service.store.tables import IncidentRow, QuarantineRow
 
+# It is null while the drain lasts.
+UNDRAINED_AT = case((QuarantineRow.state == "released", QuarantineRow.changed_at))
 
-def compute(session: Session, now: float, days: Days, cluster: str = "", top: int = 10) -> Stats:
+
+def compute(
+    context: Context, session: Session, days: Days, cluster: str = "", top: int = 10
+) -> Stats:
     """Return the period's figures, with the first `top` rows of each ranking."""
+    now = context.clock.now()
+    kept_s = min(context.settings.service.keep_incidents_days * DAY_S, now)
+    kept_since = date_of(now - kept_s)
     counted = [count_where(BY_COST[cost]).label(cost) for cost in BY_COST]
     totals = select(gpu_hours(IncidentRow.saved_s).label("saved_gpu_hours"), *counted)
     total = session.execute(totals.where(*in_period(days, cluster))).mappings().one()
@@ -25,6 +34,7 @@ def compute(session: Session, now: float, days: Days, cluster: str = "", top: in
         since=days.since,
         until=days.until,
         cluster=cluster or None,
+        kept_since=kept_since if days.since < kept_since else None,
         saved_gpu_hours=total["saved_gpu_hours"],
         ended_early=total["saved"],
         doubts=Doubts.model_validate(total),
@@ -80,13 +90,13 @@ def _most_first(item: tuple[str, Losses]) -> tuple[int, str]:
 
 def _add_quarantines(session: Session, stats: Stats, days: Days, cluster: str, now: float) -> None:
     """Share out each drain's time among the steps that it lasted through."""
-    entries = select(
-        QuarantineRow.drained_at, QuarantineRow.state, QuarantineRow.changed_at, QuarantineRow.gpus
-    ).where(*drained_in(days, cluster))
+    entries = select(QuarantineRow.drained_at, UNDRAINED_AT, QuarantineRow.gpus)
     steps = days.steps()
-    for drained_at, state, changed_at, gpus in session.execute(entries):
+    for drained_at, undrained_at, gpus in session.execute(
+        entries.where(*drained_in(days, cluster))
+    ):
         assert drained_at is not None
-        undrained_at = changed_at if state == "released" else now
+        undrained_at = undrained_at or now
         stats.doubts.quarantine_gpus_unknown += gpus is None
         for index in _steps_between(days, steps, drained_at, undrained_at):
             hours = hours_drained(steps[index], drained_at, undrained_at)

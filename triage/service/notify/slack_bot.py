@@ -15,6 +15,7 @@ from triage.service.notify.outbox import Posted, Recipient, TryLater, Undelivera
 from triage.service.notify.retry_after import RetryAfter
 from triage.settings.schema import SlackSettings, read_token
 
+_UNKNOWN_FOR_S = 6 * 3600
 _SLACK_ID = re.compile(r"[UWCG][A-Z0-9]{8,20}")  # U and W are members, and C and G are channels.
 _CODE = re.compile(r"[a-z_0-9]+")
 # The errors that are worth waiting out. Any other, such as a read-only channel or a scope that an
@@ -44,6 +45,8 @@ class SlackBot:
         # The outbox does the retrying, because it survives a restart.
         self._client = WebClient(self._token, f"{settings.api_url}/", retry_handlers=[])
         self._member_ids: dict[str, str] = {}
+        self._unknown_until: dict[str, float] = {}  # For addresses that Slack does not know.
+        self._clock = clock
         self._retry_after = RetryAfter(clock)
 
     def post(self, to: Recipient, message: Message, thread: Posted | None) -> Posted:
@@ -136,7 +139,16 @@ class SlackBot:
                 member_id = self._channel(address)
         except Undeliverable:
             return False
-        return any(self.is_account_of(user, member_id) for user in users)
+        now = self._clock.monotonic()
+        for own in map(self._own, users):
+            # Those who have left would otherwise each cost a call to Slack for every message.
+            if self._unknown_until.get(own, 0) > now:
+                continue
+            if self._is_address_of(own, member_id):
+                return True
+            if "@" in own and own not in self._member_ids:
+                self._unknown_until[own] = now + _UNKNOWN_FOR_S
+        return False
 
     def _address_of(self, user: str) -> str:
         """Return a cluster user's address by the settings, or an empty string."""

@@ -28,13 +28,14 @@ TokenHolder = Annotated[Caller, Depends(_caller)]
 IncidentId = Annotated[int, Path(ge=0, lt=1 << 31)]
 StallId = IncidentId
 ActionId = IncidentId
+DayCount = Annotated[int, Query(ge=1, le=36_500)]
 
 
 async def _asked_days(
     context: ServiceContext,
     since: date | None = None,
     until: date | None = None,
-    days: Annotated[int, Query(ge=1, le=36_500)] = DEFAULT_DAYS,
+    days: DayCount = DEFAULT_DAYS,
 ) -> Days:
     try:
         return Days.asked_for(context.clock.now(), since, until, days)

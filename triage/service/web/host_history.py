@@ -30,7 +30,7 @@ Row = TypeVar("Row")
 class HostLists:
     """The queries for one host's lists. Each gives the newest first."""
 
-    def __init__(self, session: Session, cluster: str, host: str) -> None:
+    def __init__(self, cluster: str, host: str) -> None:
         self.cluster = cluster
         self.host = host
         of_host = {"cluster": cluster, "host": host}
@@ -40,8 +40,8 @@ class HostLists:
         self.event_ids = events.order_by(HostEventRow.id.desc())
         burn_ins = select(ActionRow).filter_by(cluster=cluster, target=host, kind="burn_in")
         self.burn_ins = burn_ins.order_by(ActionRow.id.desc())
-        self.ran_ids = search.matching(session, search.Search(cluster=cluster, host=host))
-        self.blamed_ids = search.matching(session, search.Search(cluster=cluster, blamed_on=host))
+        self.ran_ids = search.of_one_host(cluster, host, blamed_only=False)
+        self.blamed_ids = search.of_one_host(cluster, host, blamed_only=True)
 
     def is_known(self, session: Session) -> bool:
         """Return whether its scheduler lists the host, or it has a history."""
@@ -80,7 +80,7 @@ def of_hosts(
     for name in sorted(clusters):
         strikes = policy_inputs.strike_history(context, session, name)
         for host in hosts:
-            lists = HostLists(session, name, host)
+            lists = HostLists(name, host)
             if lists.is_known(session):
                 histories.append(_history(session, lists, strikes))
     return histories

@@ -20,7 +20,7 @@ def show_stats(
 ) -> Stats:
     """Sum up a period's incidents and lost GPU-hours, and rank what fails most."""
     with context.database.reading() as session:
-        return stats.compute(session, context.clock.now(), days, cluster, top)
+        return stats.compute(context, session, days, cluster, top)
 
 
 @router.get("/stats/{table}.csv", response_class=Response)
@@ -29,5 +29,5 @@ def export_stats(
 ) -> Response:
     """Export all rows of one table."""
     with context.database.reading() as session:
-        text = export.as_csv(session, context.clock.now(), table, days, cluster)
+        text = export.as_csv(context, session, table, days, cluster)
     return Response(text, media_type="text/csv")

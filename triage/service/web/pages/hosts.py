@@ -1,6 +1,5 @@
 """The admins' pages about hosts: what needs them now, one host, coverage, and the audit log."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -10,7 +9,6 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from sqlalchemy import Select, func, select
 
 from triage.model.admin_api import JobActionView
-from triage.model.fields import NAME_PATTERN
 from triage.model.node_health import STATUSES
 from triage.service import coverage
 from triage.service.clock import DAY_S
@@ -78,8 +76,8 @@ def needs_attention(page: AdminPage) -> HTMLResponse:
 @router.get("/admin/hosts/{cluster}/{host}")
 def one_host(cluster: str, host: str, page: AdminPage) -> HTMLResponse:
     with page.context.database.reading() as session:
-        lists = HostLists(session, cluster, host) if re.fullmatch(NAME_PATTERN, host) else None
-        if lists is None or not lists.is_known(session):
+        lists = HostLists(cluster, host)
+        if not lists.is_known(session):
             return page.render("layout.html", 404, problem=f"There is no host {host}.")
         strikes = policy_inputs.strike_history(page.context, session, cluster)
         incidents = partial(search.summaries, session)

@@ -23,7 +23,7 @@ from triage.reports.tables import outcome_lines
 from triage.service.context import Context
 from triage.service.notify import outbox
 from triage.service.quarantine import admin_commands, entries
-from triage.service.quarantine.views import entry_view
+from triage.service.quarantine.views import with_notes
 from triage.service.store.tables import AuditRow, FormResultRow
 from triage.service.web.dependencies import ServiceContext
 from triage.service.web.pages.admin_page import FormResult
@@ -153,8 +153,10 @@ def _require_same_entry(session: Session, command: AdminCommand, seen: str) -> N
     """Refuse a command from a page that was left open, so that it undoes nothing unseen."""
     host = command.hosts[0]
     row = entries.open_row(session, command.cluster or "", host)
-    if row is not None and row.state != "releasing" and seen == entry_view(row).version:
-        return
+    if row is not None and row.state != "releasing":
+        [entry] = with_notes(session, [row])
+        if entry.version == seen:
+            return
     lines = select(AuditRow).filter_by(host=host, cluster=command.cluster)
     last = session.scalar(lines.order_by(AuditRow.id.desc()).limit(1))
     by_a_person = last is not None and last.who != entries.POLICY

@@ -4,21 +4,22 @@ Each figure links to the search that lists its incidents.
 """
 
 from collections.abc import Callable
+from datetime import date
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Depends, Response
 from fastapi.responses import HTMLResponse
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from triage.model.stats import CsvTable, Period, Ranking, RankingName
+from triage.model.stats import By, CsvTable, Period, Ranking, RankingName
 from triage.reports.stats import charts
 from triage.service.history import export, rankings, stats
-from triage.service.history.days import Days
+from triage.service.history.days import DEFAULT_DAYS, Days, date_of
 from triage.service.store.tables import ClusterRow, QuarantineRow
-from triage.service.web.dependencies import AskedDays
+from triage.service.web.dependencies import DayCount, ServiceContext
 from triage.service.web.pages.admin_page import AdminPage, Page
 
 _ROWS = 50
@@ -31,6 +32,22 @@ _RANKINGS: dict[RankingName, Callable[[Session, rankings.Part], Ranking[Any]]] =
 router = APIRouter(prefix="/admin", include_in_schema=False)
 
 
+def _days_on_a_page(
+    context: ServiceContext,
+    since: date | None = None,
+    until: date | None = None,
+    days: DayCount = DEFAULT_DAYS,
+) -> Days:
+    """Two dates that were picked in the wrong order still name a period."""
+    now = context.clock.now()
+    if since:
+        return Days(*sorted([since, until or date_of(now)]))
+    return Days.asked_for(now, None, until, days)
+
+
+PageDays = Annotated[Days, Depends(_days_on_a_page)]
+
+
 def address(path: str, days: Days | Period, cluster: str = "", **query: object) -> str:
     """Return the address of an admins' page that is about these days."""
     given = {"since": days.since, "until": days.until, "cluster": cluster, **query}
@@ -38,12 +55,12 @@ def address(path: str, days: Days | Period, cluster: str = "", **query: object) 
 
 
 @router.get("/overview")
-def overview(page: AdminPage, days: AskedDays, cluster: str = "") -> HTMLResponse:
+def overview(page: AdminPage, days: PageDays, cluster: str = "") -> HTMLResponse:
     with page.context.database.reading() as session:
-        figures = stats.compute(session, page.context.clock.now(), days, cluster)
+        figures = stats.compute(page.context, session, days, cluster)
         clusters = session.scalars(select(ClusterRow.name).order_by(ClusterRow.name)).all()
 
-    def link_to(period: Period, by: charts.By, name: str) -> str:
+    def link_to(period: Period, by: By, name: str) -> str:
         if name == charts.QUARANTINE:
             return address("quarantines", period, cluster)
         return address("incidents", period, cluster, **{by: name})
@@ -60,9 +77,9 @@ def overview(page: AdminPage, days: AskedDays, cluster: str = "") -> HTMLRespons
 
 
 @router.get("/overview/{table}.csv")
-def download(table: CsvTable, page: AdminPage, days: AskedDays, cluster: str = "") -> Response:
+def download(table: CsvTable, page: AdminPage, days: PageDays, cluster: str = "") -> Response:
     with page.context.database.reading() as session:
-        text = export.as_csv(session, page.context.clock.now(), table, days, cluster)
+        text = export.as_csv(page.context, session, table, days, cluster)
     name = f"nccl-triage-{table}-{days.since}-{days.until}.csv"
     headers = {"Content-Disposition": f'attachment; filename="{name}"', "Cache-Control": "no-store"}
     # Without a byte order mark, Excel does not read the file as UTF-8.
@@ -73,7 +90,7 @@ def download(table: CsvTable, page: AdminPage, days: AskedDays, cluster: str = "
 def ranking(
     name: RankingName,
     page: AdminPage,
-    days: AskedDays,
+    days: PageDays,
     cluster: str = "",
     order: rankings.Order = "incidents",
 ) -> HTMLResponse:
@@ -89,7 +106,7 @@ def ranking(
 
 
 @router.get("/quarantines")
-def quarantines(page: AdminPage, days: AskedDays, cluster: str = "") -> HTMLResponse:
+def quarantines(page: AdminPage, days: PageDays, cluster: str = "") -> HTMLResponse:
     """List the drains behind a period's hours in quarantine."""
     now = page.context.clock.now()
     drained = select(QuarantineRow).where(*stats.drained_in(days, cluster))

@@ -18,6 +18,7 @@ from triage.reports.html import CONTENT_POLICY, incident_page, stall_page
 from triage.service.context import Context
 from triage.service.credentials import same_secret
 from triage.service.incidents import download
+from triage.service.notify import opt_outs
 from triage.service.store.tables import OptOutRow, ReportRow
 from triage.service.web import queries
 from triage.service.web.dependencies import IncidentId, ServiceContext, StallId
@@ -105,8 +106,9 @@ def choose_from_stall(
 
 def _choice_page(context: Context, user: str) -> HTMLResponse:
     with context.database.reading() as session:
-        opted_out = session.get(OptOutRow, user) is not None
-    return render(context, "messages.html", user=user, opted_out=opted_out)
+        opted_out = user in opt_outs.users(context, session)
+    by_an_admin = context.settings.slack.users.get(user) == opt_outs.NOBODY
+    return render(context, "messages.html", user=user, opted_out=opted_out, by_an_admin=by_an_admin)
 
 
 def _store_choice(context: Context, user: str, opted_out: bool) -> HTMLResponse:
@@ -114,7 +116,7 @@ def _store_choice(context: Context, user: str, opted_out: bool) -> HTMLResponse:
         session.execute(delete(OptOutRow).filter_by(user=user))
         if opted_out:
             session.add(OptOutRow(user=user))
-    return render(context, "messages.html", user=user, opted_out=opted_out)
+    return _choice_page(context, user)
 
 
 def _incident_for_key(context: Context, incident_id: int, key: str, right_key: str) -> Incident:

@@ -4,13 +4,13 @@ An admin's token is traded for a cookie. Every form then carries a key that is t
 so that another site cannot submit one in the admin's name.
 """
 
+import re
 import secrets
 from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Depends, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from sqlalchemy import delete
-from starlette.datastructures import URL
 
 from triage.service.context import Context
 from triage.service.credentials import Token, same_secret
@@ -42,7 +42,7 @@ def ask_to_sign_in(request: Request) -> HTMLResponse:
     context = request.app.state.context
     if request.method == "GET":
         return render(context, "sign_in.html", 401, back=address_of(request.url))
-    back = address_of(URL(request.headers.get("referer", "/admin")))
+    back = re.sub(r"^https?://[^/]*", "", request.headers.get("referer", ""))
     problem = "Your sign-in had expired, so nothing was done. Sign in, and then try again."
     return render(context, "sign_in.html", 401, back=back, problem=problem)
 
