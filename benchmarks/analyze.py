@@ -1,12 +1,14 @@
 """`analyze` on many dumps, on a large log, and at start-up."""
 
 import json
+import shutil
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from benchmarks import fleet
+from benchmarks import fleet, shapes
 from benchmarks.measure import (
     TRIAGE,
     Row,
@@ -22,6 +24,7 @@ from benchmarks.measure import (
 from tests.support.command import SAMPLES
 from tests.support.log_lines import write_large_job
 
+WORLD = 512
 STEP = "[rank3]: step 1200 | loss 2.7182 | lr 3.0e-04 | 41235 tokens/s | grad norm 0.577\n"
 INFO = "n1:4100:4171 [0] NCCL INFO Channel 01/0 : 3[3] -> 4[4] via P2P/CUMEM\n"
 ERROR = "[rank{}]: dataset.py: skipping a sample: ValueError: truncated image\n"
@@ -29,39 +32,57 @@ TIMEOUT = b"\n[rank0]: Watchdog caught collective operation timeout: WorkNCCL(Op
 
 
 def dumps(scratch: Path) -> Iterator[Row]:
-    folder = fleet.write(scratch / "512", 512)
-    floor_s = floor(folder)
-    seconds = _typical_analyze(folder)
-    theirs = run(TRIAGE[0].with_name("torchfrtrace"), folder, "--prefix", "nccl_trace_rank_")
-    assert "Traceback" not in theirs.output and "aborting" not in theirs.output, theirs.output[
-        -2000:
-    ]
-    work = "`analyze`, 512 ranks"
-    faster = theirs.seconds / seconds
-    compared = f"{faster:.0f} times as fast as torchfrtrace ({duration(theirs.seconds)})"
-    yield Row(work, duration(seconds), compared, "at least 15 times", faster >= 15)
-    yield time_row(work, seconds, "unpickling", floor_s, at_most=1)
-    yield memory_row(work, _analyze(folder, memory=True).megabytes, 300)
+    """Time each shape of job in turns with the floor."""
+    for work, folder, culprit in _jobs(scratch):
+        floor_s, seconds = in_turns(5, partial(floor, folder), partial(_seconds, folder, culprit))
+        yield time_row(work, seconds, "unpickling", floor_s, at_most=1)
+        yield memory_row(work, _analyze(folder, culprit, memory=True).megabytes, 300)
+
+
+def against_torchfrtrace(scratch: Path) -> Iterator[Row]:
+    """Time each shape of job beside torch's own tool, which takes minutes."""
+    for work, folder, culprit in _jobs(scratch):
+        theirs = run(TRIAGE[0].with_name("torchfrtrace"), folder, "--prefix", "nccl_trace_rank_")
+        gave_up = "Traceback" in theirs.output or "aborting" in theirs.output
+        assert not gave_up, theirs.output[-2000:]
+        seconds = _typical_seconds(folder, culprit)
+        faster = theirs.seconds / seconds
+        compared = f"{faster:.0f} times as fast as torchfrtrace ({duration(theirs.seconds)})"
+        yield Row(work, duration(seconds), compared, "at least 15 times", faster >= 15)
 
 
 def more_dumps(scratch: Path) -> Iterator[Row]:
     small, large = (fleet.write(scratch / str(world), world) for world in (512, 5120))
     seconds, larger_s = in_turns(
-        5, lambda: _typical_analyze(small), lambda: _analyze(large).seconds
+        5, partial(_typical_seconds, small, fleet.CULPRIT), partial(_seconds, large, fleet.CULPRIT)
     )
     work = "`analyze`, 5,120 ranks"
     yield time_row(work, larger_s, "512 ranks", seconds, at_most=12)
-    yield memory_row(work, _analyze(large, memory=True).megabytes, 1000)
+    yield memory_row(work, _analyze(large, fleet.CULPRIT, memory=True).megabytes, 1000)
 
 
-def _typical_analyze(folder: Path) -> float:
-    return median(_analyze(folder).seconds for _ in range(3))
+def _jobs(scratch: Path) -> Iterator[tuple[str, Path, int]]:
+    """Write each shape's dumps in turn, and yield its row's name, its folder and its culprit."""
+    for shape in shapes.SHAPES:
+        folder = shapes.write(scratch / "dumps", shape, WORLD)
+        yield f"`analyze`, {WORLD} ranks, {shape.name}", folder, shape.culprit
+        shutil.rmtree(folder)
 
 
-def _analyze(folder: Path, memory: bool = False) -> Run:
+def _typical_seconds(folder: Path, culprit: int) -> float:
+    return median(_seconds(folder, culprit) for _ in range(3))
+
+
+def _seconds(folder: Path, culprit: int) -> float:
+    return _analyze(folder, culprit).seconds
+
+
+def _analyze(folder: Path, culprit: int, memory: bool = False) -> Run:
+    """Run `analyze`, and check that it read every dump and named the stalled rank."""
     done = run(*TRIAGE, "analyze", folder, "--json", memory=memory)
     verdict = json.loads(done.output)
-    assert (verdict["cause"], verdict["culprit_ranks"]) == ("rank_stalled", [fleet.CULPRIT])
+    assert (verdict["cause"], verdict["culprit_ranks"]) == ("rank_stalled", [culprit])
+    assert verdict["gaps"] == []
     return done
 
 

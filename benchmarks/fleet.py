@@ -25,7 +25,7 @@ _FRAMEWORK = [
 ]
 
 
-class _Layout(Layout):
+class EvenLayout(Layout):
     def step(self, place: int, step: int) -> Iterator[Call]:
         """With no uneven gather, which torchfrtrace takes for a mismatch and soon gives up on."""
         return (call for call in super().step(place, step) if call.op != "gather")
@@ -33,7 +33,9 @@ class _Layout(Layout):
 
 @cache
 def _small_job() -> SimulatedJob:
-    return SimulatedJob(_Layout(tp=TP, dp=2), Fault("stall", CULPRIT, step=STEPS - 1), steps=STEPS)
+    return SimulatedJob(
+        EvenLayout(tp=TP, dp=2), Fault("stall", CULPRIT, step=STEPS - 1), steps=STEPS
+    )
 
 
 def part_of(rank: int) -> int:

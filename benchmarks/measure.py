@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 TRIAGE = [Path(sys.executable).with_name("nccl-triage")]
 _UNPICKLE = """
-import pathlib, pickle, sys, time
+import gc, pathlib, pickle, sys, time
+if sys.argv[2] == "off":
+    gc.disable()
 dumps = [path.read_bytes() for path in pathlib.Path(sys.argv[1]).iterdir()]
 start = time.perf_counter()
 for data in dumps:
@@ -77,9 +79,13 @@ def in_turns(times: int, *timings: Callable[[], float]) -> list[float]:
     return [median(seconds) for seconds in zip(*turns, strict=True)]
 
 
-def floor(folder: Path) -> float:
-    """Seconds for one core to unpickle the dumps there, and nothing else, in a fresh process."""
-    return float(run(sys.executable, "-c", _UNPICKLE, folder).output)
+def floor(folder: Path, collect_garbage: bool = False) -> float:
+    """Seconds for one core to unpickle the dumps there, and nothing else, in a fresh process.
+
+    The garbage collector is off unless it is asked for, since it finds nothing and costs time.
+    """
+    collector = "on" if collect_garbage else "off"
+    return float(run(sys.executable, "-c", _UNPICKLE, folder, collector).output)
 
 
 def _megabytes(pid: int) -> float:
