@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from tests.simulator import Fault, Layout, Recording, SimulatedJob
-from triage.readers.dumps import reader
+from triage.readers.dumps import reader, trim
 
 
 @pytest.mark.parametrize("torch", ["2.3", "2.4", "2.13"])
@@ -19,6 +19,6 @@ def test_trimming_a_full_ring_leaves_the_digest_as_it_was(monkeypatch, torch, fa
     dumps = [job.dump(rank) for rank in (0, 3, 7)]
     trimmed = [reader.digest(data, "") for data in dumps]
     if torch == "2.13":
-        assert len(reader.without_old_entries(pickle.loads(dumps[0])["entries"])) < 450
-    monkeypatch.setattr(reader, "without_old_entries", lambda entries: entries)
+        assert len(trim.without_old_entries(pickle.loads(dumps[0])["entries"])) < 450
+    monkeypatch.setattr(trim, "without_old_entries", lambda entries: entries)
     assert trimmed == [reader.digest(data, "") for data in dumps]

@@ -8,26 +8,25 @@ from triage.model.facts.dump import RankDump
 from triage.model.facts.entries import UNFINISHED, Entries, Entry
 from triage.readers.dumps.calls import Calls
 from triage.readers.dumps.decode import decode
-from triage.readers.dumps.fields import Raw, integer, sequence, text
+from triage.readers.dumps.fields import Raw, integer, text
 from triage.readers.dumps.groups import Groups
 from triage.readers.dumps.operations import Operation, operations
-from triage.readers.dumps.trim import RECENT, RECENT_PER_GROUP, without_old_entries
+from triage.readers.dumps.skim import skim
+from triage.readers.dumps.trim import RECENT, RECENT_PER_GROUP, trim
 
 NEWEST_VERSION = (2, 10)
-MAX_ENTRIES = 200_000
 UNFINISHED_KEPT = 64  # How many operations a digest keeps from the first unfinished one on.
 _LATER_PER_GROUP = 2  # How many it keeps of each group beyond those.
 
 
 def digest(data: bytes, source: str) -> RankDump:
     """Read a dump's bytes. It does not hold its rank, which is 0 until file_names.py sets it."""
-    raw = decode(data)
-    entries = sequence(raw.get("entries"), "entries", MAX_ENTRIES)
-    all_operations = operations(without_old_entries(entries))
-    first_id = integer(entries[0], "record_id", 0) if entries else 0
+    raw, entries, recorded, oldest = skim(data) or trim(decode(data))
+    all_operations = operations(entries)
+    first_id = integer(oldest, "record_id", 0) if entries else 0
     last_id = integer(entries[-1], "record_id", 0) if entries else 0
     # With TORCH_INCLUDE_ONLY_ACTIVE, torch leaves the finished entries out of the dump.
-    has_gaps = last_id - first_id >= len(entries)
+    has_gaps = last_id - first_id >= recorded
     all_pending = all(operation.state in UNFINISHED for operation in all_operations)
     groups = Groups(raw, all_operations, only_active=has_gaps or all_pending)
     index_of = {pg_id: index for index, pg_id in enumerate(groups.identities)}
@@ -40,7 +39,7 @@ def digest(data: bytes, source: str) -> RankDump:
         kept_entries.append(_entry(operation, call))
     # Gloo's dumps list one process group, with an empty name.
     gloo = "" in groups.config or any(o.last["profiling_name"].startswith("gloo:") for o in kept)
-    from_start = first_id == 0 and last_id == len(entries) - 1 if entries else not groups.counters
+    from_start = first_id == 0 and last_id == recorded - 1 if entries else not groups.counters
     # A rank numbers its groups from 0, so a skipped number is a group that left no entry.
     skips_a_group = max(index_of, default=0) >= len(index_of)
     version = text(raw["version"], "version", 20)
