@@ -28,11 +28,12 @@ def analyze(
     ] = None,
 ) -> None:
     """Give a verdict from a job's files. Needs no service."""
+    # The modules below and a large job's facts are many objects, and none of them is garbage.
+    gc.set_threshold(50_000)
     from triage.diagnosis.live.ended_attempt import conclude
     from triage.readers.folder.reader import read_paths
     from triage.settings.file import known_issues_dir
 
-    gc.set_threshold(50_000)  # A large job's facts are many objects, and none of them is garbage.
     with progress_bar() as progress:
         evidence = read_paths(paths, known_issues or known_issues_dir(), progress)
         verdict = conclude(evidence)
