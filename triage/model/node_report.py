@@ -16,7 +16,7 @@ from triage.model.facts.log import SIGNS_OF_A_HANG, LogLine
 from triage.model.facts.log_file import LogFile
 from triage.model.facts.scheduler import SchedulerFacts
 from triage.model.facts.stack import RankStack
-from triage.model.fields import JobId, Line, Name, Timestamp
+from triage.model.fields import FAIL_FAST, AsArray, Items, JobId, Line, Name, Timestamp
 from triage.model.known_issue import KnownIssue
 from triage.model.verdict import Verdict
 from triage.util.ranges import MAX_RANKS
@@ -41,15 +41,15 @@ class Attempt(BaseModel):
 class JobFacts(BaseModel):
     """What a node read from files that the job's user can write. Its provenance is `job`."""
 
-    dumps: list[RankDump] = []
-    stacks: list[RankStack] = []
-    lines: list[LogLine] = []
-    issues: list[KnownIssue] = []  # The known issues that the lines match.
-    gaps: list[Gap] = []
+    dumps: Items[RankDump] = []
+    stacks: Items[RankStack] = []
+    lines: Items[LogLine] = []
+    issues: Items[KnownIssue] = []  # The known issues that the lines match.
+    gaps: Items[Gap] = []
     logs_read: int = 0
-    log_files: list[LogFile] = []  # Those of the logs that the node knows more about.
+    log_files: Items[LogFile] = []  # Those of the logs that the node knows more about.
     # The lines in which the program says that it has changed its dump path.
-    dump_paths: list[LogLine] = []
+    dump_paths: Items[LogLine] = []
     # Whether the job had a folder here for its dumps. If not, their absence shows nothing.
     had_dump_folder: bool = False
 
@@ -61,9 +61,9 @@ class HostFacts(BaseModel):
     """
 
     boot_id: Line = ""
-    kernel: Annotated[list[KernelEvent], Field(max_length=1000)] = []
-    checks: Annotated[list[Check], Field(max_length=1000)] = []
-    gaps: list[Gap] = []
+    kernel: Annotated[Items[AsArray[KernelEvent]], Field(max_length=1000)] = []
+    checks: Annotated[Items[AsArray[Check]], Field(max_length=1000)] = []
+    gaps: Items[Gap] = []
 
     @property
     def faults(self) -> list[KernelEvent]:
@@ -125,7 +125,8 @@ class AttemptEnded(BaseModel):
     alias: Line = ""  # What its owner calls the job, if not by its id: `1234_2` for an array task.
     notify: Line = ""  # Whom the job asks us to tell, in place of its user.
     allows: Line = ""  # What its owner allows us to do to it, as Consent words it.
-    nodes: Annotated[list[Name], Field(max_length=MAX_RANKS)]
-    pods: Annotated[dict[Name, Name], Field(max_length=MAX_RANKS)] = {}  # Each pod's node.
+    nodes: Annotated[Items[Name], Field(max_length=MAX_RANKS)]
+    # Each pod's node.
+    pods: Annotated[dict[Name, Name], FAIL_FAST, Field(max_length=MAX_RANKS)] = {}
     # An attempt is announced again if the scheduler learns more, such as that a node was lost.
     scheduler: SchedulerFacts = SchedulerFacts()

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Protocol
 
 from pydantic import BaseModel, Field
 
-from triage.model.fields import Line, Name
+from triage.model.fields import Items, Line, Name
 from triage.model.node_report import AttemptEnded
 
 # The reason of each of our drains begins with this. That is how we tell them from other people's.
@@ -24,7 +24,7 @@ class NodeState(NodeName):
 
     in_service: bool
     reason: Line = ""  # Why it is out of service.
-    partitions: list[Line] = []
+    partitions: Items[Line] = []
     has_jobs: bool = False  # False too if the scheduler does not say.
     redrained: Line = ""  # When and why the Scheduler put our drain back after a tool undid it.
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from triage.model.facts.dump import RankDump
 from triage.model.facts.gap import Gap
 from triage.model.facts.stack import RankStack
-from triage.model.fields import JobId, Line, Name, Rank, Timestamp
+from triage.model.fields import Items, JobId, Line, Name, Rank, Timestamp
 from triage.util.ranges import MAX_RANKS
 
 MAX_WATCHED_RANKS = 256  # For one watcher.
@@ -63,8 +63,8 @@ class SnapshotOutline(BaseModel):
     taken_at: Timestamp  # By the node's clock, so it compares only with that node's times.
     wait_s: Amount  # The site's wait, or the longer one that the job's owner chose.
     next_in_s: Amount  # While a rank stays quiet, the next snapshot follows within this time.
-    ranks: Annotated[list[WatchedRank], Field(max_length=MAX_WATCHED_RANKS)]
-    gaps: Annotated[list[Gap], Field(max_length=4 * MAX_WATCHED_RANKS)] = []
+    ranks: Annotated[Items[WatchedRank], Field(max_length=MAX_WATCHED_RANKS)]
+    gaps: Annotated[Items[Gap], Field(max_length=4 * MAX_WATCHED_RANKS)] = []
 
     @property
     def is_quiet(self) -> bool:
@@ -79,8 +79,8 @@ class Snapshot(SnapshotOutline):
     """
 
     # These are of the quiet ranks alone.
-    dumps: Annotated[list[RankDump], Field(max_length=MAX_WATCHED_RANKS)] = []
-    stacks: Annotated[list[RankStack], Field(max_length=MAX_WATCHED_RANKS)] = []
+    dumps: Annotated[Items[RankDump], Field(max_length=MAX_WATCHED_RANKS)] = []
+    stacks: Annotated[Items[RankStack], Field(max_length=MAX_WATCHED_RANKS)] = []
 
 
 class RunningAttempt(BaseModel):

@@ -3,6 +3,8 @@
 To fold a set is to write it in that form, and to unfold it is to list its members again. These are
 ClusterShell's words. It does the work for hosts, and is imported only when needed because it is
 slow to load.
+
+In a report, a process group's members may also be folded as a grid, which rank_grid.py describes.
 """
 
 import math
@@ -10,8 +12,12 @@ import re
 from collections.abc import Iterable
 
 from triage.util.errors import TriageError
+from triage.util.rank_grid import RankGrid, is_grid
 
 MAX_RANKS = 1 << 17
+_LONGEST_FOLDED = MAX_RANKS * len(f"{MAX_RANKS},")
+_FEWEST_RUNS_IN_A_GRID = 3
+_MUST_ASCEND = f"ranks must ascend and stay below {MAX_RANKS}"
 
 
 def fold_ranks(ranks: Iterable[int]) -> str:
@@ -32,19 +38,41 @@ def rank_runs(folded: str) -> list[range]:
 
     Raises ValueError unless the runs ascend and stay below MAX_RANKS.
     """
+    if len(folded) > _LONGEST_FOLDED:
+        raise ValueError(_MUST_ASCEND)
     runs: list[range] = []
     for part in filter(None, folded.split(",")):
         first, _, last = part.partition("-")
         run = range(int(first), int(last or first) + 1)
         ascends = not runs or run.start >= runs[-1].stop
         if not run or not ascends or run.stop > MAX_RANKS:
-            raise ValueError(f"ranks must ascend and stay below {MAX_RANKS}")
+            raise ValueError(_MUST_ASCEND)
         runs.append(run)
     return runs
 
 
+def fold_strides(folded: str) -> str:
+    """Fold a folded set further, to a grid, if its runs form one. Raises as `rank_runs` does."""
+    if is_grid(folded):
+        if RankGrid.parse(folded).last_rank >= MAX_RANKS:
+            raise ValueError(_MUST_ASCEND)
+        return folded
+    runs = rank_runs(folded)
+    grid = RankGrid.of_runs(runs) if len(runs) >= _FEWEST_RUNS_IN_A_GRID else None
+    return str(grid) if grid else folded
+
+
 def unfold_ranks(folded: str) -> list[int]:
-    return [rank for run in rank_runs(folded) for rank in run]
+    """List the ranks of a folded set, or of a grid."""
+    runs = RankGrid.parse(folded).runs() if is_grid(folded) else rank_runs(folded)
+    return [rank for run in runs for rank in run]
+
+
+def has_rank(folded: str, rank: int) -> bool:
+    """Return whether a folded set, or a grid, has this rank."""
+    if is_grid(folded):
+        return RankGrid.parse(folded).has_rank(rank)
+    return any(rank in run for run in rank_runs(folded))
 
 
 def shorten(folded: str, parts: int = 6) -> str:

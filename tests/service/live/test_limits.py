@@ -92,7 +92,7 @@ def test_a_job_that_stalls_all_the_time_has_only_so_many_stored(site, start, mon
 def test_a_node_whose_dumps_are_damaged_is_a_gap(site, start):
     job = start()
     job.hang(NODES[:3])
-    damaged = job.quiet("n4").model_dump_json().replace('"entries":"', '"entries":"AAAA')
+    damaged = job.quiet("n4").model_dump_json().replace('"entries":["', '"entries":["AAAA')
     site.request("POST", "/v1/snapshots", "n4", data=zstandard.compress(damaged.encode()))
     with site.context.database.transaction() as session:
         snapshot = stored_snapshots.of_world(session, 1)[3].parse()

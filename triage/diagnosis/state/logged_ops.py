@@ -12,7 +12,7 @@ from triage.diagnosis.state.job import DEFAULT_GROUP
 from triage.model.facts.dump import Call, Group, RankDump, Stack
 from triage.model.facts.entries import Entries, Entry
 from triage.model.facts.log import LogLine
-from triage.util.ranges import rank_runs
+from triage.util.ranges import has_rank
 
 # A log's names for operations, and a dump's. Send, recv and batches are left out, since a line
 # does not say who their peers were.
@@ -78,7 +78,7 @@ class _Groups:
         if name is None or line.names_a_local_group:
             return None
         for members, group in self._known.get(name, {}).items():
-            if members is None or any(rank in run for run in rank_runs(members)):
+            if members is None or has_rank(members, rank):
                 return group
         if name in self._known or name in self._shared_names:
             return None

@@ -6,17 +6,15 @@ between torch releases end in the reader. Some differences between NCCL and Gloo
 """
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, GetPydanticSchema, TypeAdapter, model_validator
 from pydantic_core import core_schema, to_json
 
 from triage.model.facts.entries import Entries
-from triage.model.fields import Line, Rank, Ranks
+from triage.model.fields import FAIL_FAST, AsArray, Int64, Items, Line, Members, Rank
+from triage.model.parsing import parse_json, sharing_results
 from triage.util.ranges import MAX_RANKS
-
-Int64 = Annotated[int, Field(ge=-(1 << 63), lt=1 << 63)]
 
 
 class Frame(NamedTuple):
@@ -30,7 +28,7 @@ class Frame(NamedTuple):
     line: int
 
 
-Stack = tuple[Frame, ...]  # The innermost frame comes first.
+Stack = Annotated[tuple[AsArray[Frame], ...], FAIL_FAST]  # The innermost frame comes first.
 
 
 class Group(NamedTuple):
@@ -41,7 +39,7 @@ class Group(NamedTuple):
 
     name: Line
     desc: Line  # torch's description, such as "default_pg".
-    members: Ranks | None  # None where the dump does not say.
+    members: Members | None  # None where the dump does not say.
     timeout_ms: Int64 | None
     enqueued: int | None  # The highest collective sequence number, or None if it is unknown.
     finished: int | None  # Every collective up to this sequence number has finished.
@@ -62,8 +60,8 @@ class Call(NamedTuple):
     group: int  # An index into RankDump.groups.
     op: Line
     p2p: bool
-    sends_to: tuple[Rank, ...]
-    receives_from: tuple[Rank, ...]
+    sends_to: Annotated[tuple[Rank, ...], FAIL_FAST]
+    receives_from: Annotated[tuple[Rank, ...], FAIL_FAST]
     inputs: Line  # The tensors' shapes, as text for display.
     outputs: Line
     input_numel: int
@@ -72,9 +70,10 @@ class Call(NamedTuple):
     stack: int  # An index into RankDump.stacks.
 
 
-_LONGEST_CACHED = 1 << 16
-_CALLS = TypeAdapter(list[Call])
-_STACKS = TypeAdapter(tuple[list[Frame], list[Annotated[list[Rank], Field(max_length=100)]]])
+_CALLS = TypeAdapter(Items[AsArray[Call]])
+_STACKS = TypeAdapter(
+    tuple[Items[AsArray[Frame]], Items[Annotated[Items[Rank], Field(max_length=100)]]]
+)
 
 
 def _stacks_to_json(stacks: list[Stack]) -> str:
@@ -85,10 +84,14 @@ def _stacks_to_json(stacks: list[Stack]) -> str:
 
 
 def _stacks_from_json(text: str) -> list[Stack]:
-    frames, stacks = _STACKS.validate_json(text)
+    frames, stacks = parse_json(_STACKS, text)
     if any(index >= len(frames) for stack in stacks for index in stack):
         raise ValueError("a stack names a frame that is not there")
     return [tuple(frames[index] for index in stack) for stack in stacks]
+
+
+def _calls_from_json(text: str) -> list[Call]:
+    return parse_json(_CALLS, text)
 
 
 def _calls_to_json(calls: list[Call]) -> str:
@@ -100,10 +103,7 @@ def _shared(parse: Callable[[str], object], write: Callable[[Any], str]) -> GetP
 
     Most ranks have the same calls and stacks. Equal strings are parsed once, and share the result.
     """
-    parse_cached = lru_cache(maxsize=256)(parse)
-
-    def read(text: str) -> object:
-        return parse_cached(text) if len(text) < _LONGEST_CACHED else parse(text)
+    read = sharing_results(parse)
 
     def schema(*_: object) -> core_schema.CoreSchema:
         from_string = core_schema.no_info_after_validator_function(read, core_schema.str_schema())
@@ -116,7 +116,7 @@ def _shared(parse: Callable[[str], object], write: Callable[[Any], str]) -> GetP
     return GetPydanticSchema(schema)
 
 
-class RankDump(BaseModel):
+class RankDump(BaseModel, val_json_bytes="base64"):
     """What the diagnosis needs of one rank's dump."""
 
     rank: Rank
@@ -136,18 +136,19 @@ class RankDump(BaseModel):
     # The rank has groups with no entry, which it may be using for unrecorded sends and recvs.
     has_silent_groups: bool = False
     written_ns: Int64 | None = None  # Known only if the dump was read where it was written.
-    groups: list[Group]
+    groups: Items[AsArray[Group]]
     stacks: Annotated[list[Stack], _shared(_stacks_from_json, _stacks_to_json)]
-    calls: Annotated[list[Call], _shared(_CALLS.validate_json, _calls_to_json)]
+    calls: Annotated[list[Call], _shared(_calls_from_json, _calls_to_json)]
     entries: Entries
     unbroken_from: Annotated[int, Field(ge=0)] = 0  # No entry is left out from this index on.
 
     @model_validator(mode="after")
     def _check_indexes(self) -> Self:
         groups, stacks = len(self.groups), len(self.stacks)
-        if not all(0 <= call.group < groups and 0 <= call.stack < stacks for call in self.calls):
-            raise ValueError("a call names a group or a stack that is not there")
-        used = self.entries.calls
-        if used and (min(used) < 0 or max(used) >= len(self.calls)):
+        for call in self.calls:
+            if not (0 <= call.group < groups and 0 <= call.stack < stacks):
+                raise ValueError("a call names a group or a stack that is not there")
+        history = self.entries.history
+        if history.lowest_call < 0 or history.highest_call >= len(self.calls):
             raise ValueError("an entry names a call that is not there")
         return self

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import Field
 
 from triage.model.facts.dump import Stack
-from triage.model.fields import Line, Rank, Ranks
+from triage.model.fields import FAIL_FAST, AsArray, Line, Rank, Ranks
 from triage.util.ranges import MAX_RANKS
 
 LineKind = Literal[
@@ -142,10 +142,12 @@ class LogLine:
     stack: Annotated[Stack, Field(max_length=100)] | None = None
     stack_id: int | None = None
     group: Line | None = None  # "default", or a name that is the same on every member.
-    work: Work | None = None
+    work: AsArray[Work] | None = None
     counters: tuple[int, int] | None = None  # The last enqueued and the last completed work.
     # In a `mismatch`: the rank's own call, and then the one that it differs from.
-    fingerprints: Annotated[tuple[Fingerprint, ...], Field(max_length=2)] | None = None
+    fingerprints: (
+        Annotated[tuple[AsArray[Fingerprint], ...], FAIL_FAST, Field(max_length=2)] | None
+    ) = None
     issue: Line | None = None  # The id of the known issue that the line matches.
 
     @property

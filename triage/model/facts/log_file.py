@@ -4,7 +4,7 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field
 
-from triage.model.fields import Line, Rank, Timestamp
+from triage.model.fields import AsArray, Line, Rank, Timestamp
 from triage.util.ranges import MAX_RANKS
 
 
@@ -21,7 +21,8 @@ class Span(NamedTuple):
 class LogFile(BaseModel, frozen=True):
     name: Line  # The `file` of its lines.
     identity: Line  # It is the same on all nodes that have read this very file.
-    span: Span | None = None  # The batch script's own log has none, since it covers the whole job.
+    # The batch script's own log has none, since it covers the whole job.
+    span: AsArray[Span] | None = None
     # The one srun task, or else the one worker of torchrun, that wrote it on this node.
     task: Rank | None = None
     rank: Rank | None = None

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
-from triage.model.fields import Line
+from triage.model.fields import Items, Line
 
 MAX_EVENTS = 1000
 
@@ -24,7 +24,7 @@ class SchedulerEvent(BaseModel, frozen=True):
 
 
 class SchedulerFacts(BaseModel):
-    events: Annotated[list[SchedulerEvent], Field(max_length=MAX_EVENTS)] = []
+    events: Annotated[Items[SchedulerEvent], Field(max_length=MAX_EVENTS)] = []
     # How a job is kept off some hosts, in words that end where the list of hosts goes.
     exclude_option: Line = ""
 

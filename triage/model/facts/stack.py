@@ -5,13 +5,13 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field
 
 from triage.model.facts.dump import Stack
-from triage.model.fields import Line, Rank, Timestamp
+from triage.model.fields import Items, Line, Rank, Timestamp
 
 SUFFIX = ".stack"
 MAX_FRAMES = 100
 MAX_STACKS = 32
 
-_Stacks = list[Annotated[Stack, Field(max_length=MAX_FRAMES)]]
+_Stacks = Items[Annotated[Stack, Field(max_length=MAX_FRAMES)]]
 
 
 def is_the_pulse(thread: Stack) -> bool:
