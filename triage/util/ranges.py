@@ -7,6 +7,7 @@ slow to load.
 In a report, a process group's members may also be folded as a grid, which rank_grid.py describes.
 """
 
+import itertools
 import math
 import re
 from collections.abc import Iterable
@@ -65,7 +66,7 @@ def fold_strides(folded: str) -> str:
 def unfold_ranks(folded: str) -> list[int]:
     """List the ranks of a folded set, or of a grid."""
     runs = RankGrid.parse(folded).runs() if is_grid(folded) else rank_runs(folded)
-    return [rank for run in runs for rank in run]
+    return list(itertools.chain.from_iterable(runs))
 
 
 def has_rank(folded: str, rank: int) -> bool:

@@ -141,7 +141,7 @@ def _overtaken(case: Case, by_most: bool) -> dict[int, Op]:
     found: dict[int, Op] = {}
     for group, ops in case.queued_collectives.items():
         for seq in sorted({op.seq for op in ops.values() if op.seq <= group.reached_by_all})[:4]:
-            finished = {rank for rank, m in group.memberships.items() if m.has_finished(seq)}
+            finished = group.ranks_that_finished(seq)
             if finished and (2 * len(finished) >= len(group.members) or not by_most):
                 found |= {r: op for r, op in ops.items() if op.seq == seq and r not in finished}
     return {rank: case.states[rank].op or op for rank, op in found.items()}

@@ -113,11 +113,17 @@ class Case:
     def queued_collectives(self) -> dict[ProcessGroup, dict[int, Op]]:
         """Each waiting rank's next collective in each group, which it has not begun to run."""
         queued: dict[ProcessGroup, dict[int, Op]] = defaultdict(dict)
+        positions: dict[object, list[int]] = {}  # Ranks of one pattern have queued the same.
         for rank, state in self.states.items():
-            later = state.op.trace.ops(state.op.position + 1) if state.op else ()
-            for op in later:
-                if op.may_not_have_begun and op.needs_everyone:
-                    queued[op.group].setdefault(rank, op)
+            if state.op is None or not state.op.trace.dump.on_gpu:
+                continue
+            trace = state.op.trace
+            place = (trace.pattern, state.op.position)
+            if place not in positions:
+                positions[place] = _next_queued(state.op)
+            for position in positions[place]:
+                op = Op(trace, position)
+                queued[op.group].setdefault(rank, op)
         return queued
 
     @cached_property
@@ -130,6 +136,15 @@ class Case:
     @cached_property
     def stragglers(self) -> list[stragglers.Straggler]:
         return stragglers.find(self.job, self.placement.hosts)
+
+
+def _next_queued(pending: Op) -> list[int]:
+    """Return the position of the first collective in each group that is queued behind this one."""
+    first: dict[int, int] = {}
+    for op in pending.trace.ops(pending.position + 1):
+        if op.may_not_have_begun and op.needs_everyone:
+            first.setdefault(op.call.group, op.position)
+    return list(first.values())
 
 
 def _of_one_attempt(evidence: Evidence, is_live: bool) -> Evidence:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from typing import NamedTuple
+from functools import cached_property
 
 from triage.diagnosis.state import frames
+from triage.diagnosis.state.pattern import Pattern, Patterns
 from triage.model.facts.dump import Call, Group, RankDump, Stack
-from triage.model.facts.entries import STATES, UNFINISHED, Entry, State
+from triage.model.facts.entries import STATES, UNFINISHED, UNTIMED, Entry, State
 from triage.util.errors import TriageError
 from triage.util.ranges import unfold_ranks
 
@@ -28,43 +27,47 @@ _PYTHON_NAMES = {
 }
 
 
-@lru_cache(maxsize=1024)  # Most ranks have made the same calls, and so share the answer.
-def _positions(own: tuple[int, ...], calls: bytes, seqs: bytes) -> dict[int, int]:
-    pairs = zip(array("q", calls), array("q", seqs), strict=True)
-    wanted = set(own)
-    return {seq: position for position, (call, seq) in enumerate(pairs) if call in wanted}
+class Op:
+    """One entry of one rank. A large job's rules read its fields millions of times."""
 
+    __slots__ = ("call", "group", "membership", "position", "rank", "seq", "state", "trace")
 
-class Op(NamedTuple):
-    """One entry of one rank."""
+    def __init__(self, trace: RankTrace, position: int) -> None:
+        entries = trace.entries
+        self.trace = trace
+        self.position = position
+        self.rank: int = trace.rank
+        self.call: Call = trace.calls[entries.calls[position]]
+        self.seq: int = entries.seqs[position]
+        self.state: State = STATES[entries.states[position]]
+        self.membership: Membership = trace.memberships[self.call.group]
+        self.group: ProcessGroup = self.membership.group
 
-    trace: RankTrace
-    position: int
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Op) and self.trace is other.trace and self.position == other.position
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.rank, self.position))
 
     @property
     def entry(self) -> Entry:
-        return self.trace.dump.entries[self.position]
+        return self.trace.entries[self.position]
 
     @property
-    def call(self) -> Call:
-        return self.trace.dump.calls[self.trace.dump.entries.calls[self.position]]
+    def created_ns(self) -> int:
+        return self.trace.entries.created_ns[self.position]
+
+    @property
+    def took_ms(self) -> int | None:
+        took_ms = self.trace.entries.took_ms[self.position]
+        return None if took_ms == UNTIMED else took_ms
 
     @property
     def name(self) -> str:
         """The operation's name in torch.distributed."""
         return _PYTHON_NAMES.get(self.call.op, self.call.op)
-
-    @property
-    def rank(self) -> int:
-        return self.trace.dump.rank
-
-    @property
-    def seq(self) -> int:
-        return self.trace.dump.entries.seqs[self.position]
-
-    @property
-    def state(self) -> State:
-        return STATES[self.trace.dump.entries.states[self.position]]
 
     @property
     def unfinished(self) -> bool:
@@ -86,14 +89,6 @@ class Op(NamedTuple):
         return self.trace.is_logged
 
     @property
-    def membership(self) -> Membership:
-        return self.trace.memberships[self.call.group]
-
-    @property
-    def group(self) -> ProcessGroup:
-        return self.membership.group
-
-    @property
     def stack(self) -> Stack:
         return self.trace.dump.stacks[self.call.stack]
 
@@ -110,43 +105,55 @@ class Op(NamedTuple):
         return not self.call.p2p and self.call.op not in ROOTED
 
 
-@dataclass(eq=False)
 class RankTrace:
     """One rank's operations, from its dump or with `is_logged` from its timeout line."""
 
-    dump: RankDump
-    is_logged: bool = False
-    memberships: list[Membership] = field(default_factory=list)
+    __slots__ = (
+        *("calls", "dump", "entries", "first_pending", "is_logged", "last"),
+        *("memberships", "overdue", "pattern", "rank"),
+    )
+
+    def __init__(self, dump: RankDump, pattern: Pattern, is_logged: bool) -> None:
+        self.dump = dump
+        self.pattern = pattern
+        self.is_logged = is_logged
+        self.rank = dump.rank
+        self.calls = dump.calls
+        self.entries = dump.entries
+        self.memberships: list[Membership] = []
+        # `find_stops` sets these, once the groups are joined.
+        self.last: Op | None = None
+        self.first_pending: Op | None = None  # The oldest operation that it has not got through.
+        self.overdue: Op | None = None  # A collective that finished only after its timeout.
 
     def ops(self, start: int = 0) -> Iterator[Op]:
-        return (Op(self, position) for position in range(start, len(self.dump.entries)))
+        return (Op(self, position) for position in range(start, len(self.entries.states)))
 
-    @property
-    def last(self) -> Op | None:
-        return Op(self, len(self.dump.entries) - 1) if self.dump.entries else None
+    def find_stops(self) -> None:
+        if count := len(self.entries.states):
+            self.last = Op(self, count - 1)
+            self.first_pending = self._first_pending()
+            self.overdue = self._overdue()
 
-    @cached_property
-    def first_pending(self) -> Op | None:
-        """The oldest operation that this rank has not got through."""
-        for op in self.ops(self.dump.entries.first_not_done):
-            if op.unfinished:
+    def _first_pending(self) -> Op | None:
+        for position in range(self.pattern.first_not_done, len(self.entries.states)):
+            op = Op(self, position)
+            if op.state in UNFINISHED:
                 return op
             # Gloo retires a failed call too. One that a member never entered cannot have succeeded.
             if op.state == "retired" and op.seq > op.group.reached_by_all and op.needs_everyone:
                 return op
         return None
 
-    @cached_property
-    def overdue(self) -> Op | None:
-        """A collective that finished only after its timeout.
-
-        NCCL lets that happen if the last rank comes before the abort.
-        """
-        took_ms = self.dump.entries.took_ms
-        if max(took_ms, default=0) < _SHORTEST_TIMEOUT_MS:
+    def _overdue(self) -> Op | None:
+        """NCCL lets a collective finish after its timeout, if the last rank beats the abort."""
+        took_ms = self.entries.took_ms
+        timeouts_ms = [m.status.timeout_ms or DEFAULT_TIMEOUT_MS for m in self.memberships]
+        least_ms = max(min(timeouts_ms), _SHORTEST_TIMEOUT_MS)
+        if max(took_ms) < least_ms:
             return None
-        slow = (Op(self, at) for at, ms in enumerate(took_ms) if ms >= _SHORTEST_TIMEOUT_MS)
-        overdue = (op for op in slow if (op.entry.took_ms or 0) >= op.timeout_ms)
+        slow = (Op(self, at) for at, ms in enumerate(took_ms) if ms >= least_ms)
+        overdue = (op for op in slow if (op.took_ms or 0) >= op.timeout_ms)
         return next((op for op in overdue if not op.call.p2p and op.group.joinable), None)
 
     @property
@@ -162,7 +169,7 @@ class RankTrace:
         return last.needs_everyone and any(peer.has_finished(last.seq) for peer in peers)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Membership:
     """One rank's part in one group."""
 
@@ -170,13 +177,7 @@ class Membership:
     group: ProcessGroup
     index: int
     status: Group  # The group as the rank's own dump describes it.
-
-    @cached_property
-    def positions(self) -> dict[int, int]:
-        """Where each collective is among the rank's entries, by sequence number."""
-        calls, entries = self.trace.dump.calls, self.trace.dump.entries
-        own = tuple(i for i, call in enumerate(calls) if call.group == self.index and not call.p2p)
-        return _positions(own, entries.calls.tobytes(), entries.seqs.tobytes())
+    positions: dict[int, int]  # Where each collective is among the rank's entries, by its number.
 
     def at(self, seq: int) -> Op | None:
         position = self.positions.get(seq)
@@ -191,14 +192,16 @@ class Membership:
 
     def has_finished(self, seq: int) -> bool:
         """Return whether the dump shows that this rank got through that collective."""
-        op = self.at(seq)
-        if op is None:
+        position = self.positions.get(seq)
+        if position is None:
             return self._comparable and (self.status.finished or 0) >= seq
-        if op.state != "retired":
-            return op.state == "done" and self.group.joinable
+        states = self.trace.entries.states
+        state = STATES[states[position]]
+        if state != "retired":
+            return state == "done" and self.group.joinable
         first_pending = self.trace.first_pending
-        is_before_pending = first_pending is None or op.position < first_pending.position
-        return op != self.trace.last and is_before_pending
+        is_before_pending = first_pending is None or position < first_pending.position
+        return position < len(states) - 1 and is_before_pending
 
     @property
     def _comparable(self) -> bool:
@@ -223,6 +226,20 @@ class ProcessGroup:
         """The memberships that have a history, and not only a timeout line."""
         return {rank: m for rank, m in self.memberships.items() if not m.trace.is_logged}
 
+    @cached_property
+    def alike(self) -> list[list[Membership]]:
+        """The memberships, sorted into sets that made the same calls and got equally far."""
+        sets: dict[object, list[Membership]] = defaultdict(list)
+        for membership in self.memberships.values():
+            trace, status = membership.trace, membership.status
+            stopped_at = trace.first_pending and trace.first_pending.position
+            key = trace.pattern, membership.index, stopped_at, status.finished, status.from_counters
+            sets[key, trace.is_logged].append(membership)
+        return list(sets.values())
+
+    def ranks_that_finished(self, seq: int) -> set[int]:
+        return {m.trace.rank for same in self.alike if same[0].has_finished(seq) for m in same}
+
 
 class Job:
     def __init__(
@@ -236,9 +253,11 @@ class Job:
 
         `seen_in_p2p` says that some rank's stack shows it in a send or a recv.
         """
-        traces = [RankTrace(dump) for dump in dumps] + [RankTrace(dump, True) for dump in logged]
-        traces.sort(key=lambda trace: trace.dump.rank)
-        self.traces = {trace.dump.rank: trace for trace in traces}
+        patterns = Patterns()
+        traces = [RankTrace(dump, patterns.of(dump), is_logged=False) for dump in dumps]
+        traces += [RankTrace(dump, patterns.of(dump), is_logged=True) for dump in logged]
+        traces.sort(key=lambda trace: trace.rank)
+        self.traces = {trace.rank: trace for trace in traces}
         groups = self._join()
         declared = max((dump.world_size or 0 for dump in dumps), default=0)
         listed = (group.members[-1] for group in groups if group.members)
@@ -254,6 +273,8 @@ class Job:
         self.may_hide_waits = self.hides_waits or any(dump.has_silent_groups for dump in dumps)
         for group in groups:
             self._complete(group)
+        for trace in self.traces.values():
+            trace.find_stops()
         self.groups = sorted(groups, key=lambda group: (group.desc, group.name, group.members[:1]))
 
     def size_at_most(self, group: ProcessGroup) -> int:
@@ -289,8 +310,9 @@ class Job:
                 group = groups[key]
                 group.uses_p2p |= status.uses_p2p
                 group.joinable &= status.joinable
-                group.memberships[rank] = Membership(trace, group, index, status)
-                trace.memberships.append(group.memberships[rank])
+                membership = Membership(trace, group, index, status, trace.pattern.positions(index))
+                group.memberships[rank] = membership
+                trace.memberships.append(membership)
         return list(groups.values())
 
     def _complete(self, group: ProcessGroup) -> None:
@@ -299,7 +321,8 @@ class Job:
             group.inferred = group.desc != DEFAULT_GROUP
             everyone = list(range(self.world_size))
             group.members = sorted(group.memberships) if group.inferred else everyone
-        reached = [m.enqueued for m in group.memberships.values() if m.enqueued is not None]
+        enqueued = [membership.enqueued for membership in group.memberships.values()]
+        reached = [seq for seq in enqueued if seq is not None]
         strangers = (m for m in group.members if m not in group.memberships and m in self.traces)
         never_used = any(self.traces[member].dump.from_start for member in strangers)
         group.reached_by_all = 0 if never_used else min(reached, default=1 << 63)

@@ -48,7 +48,7 @@ class RankState(NamedTuple):
     live: LiveRank | None = None  # What a watcher saw of it, if the job still runs.
 
 
-@dataclass
+@dataclass(slots=True)
 class _Facts:
     """All that is known of one rank, before it is weighed."""
 
@@ -335,4 +335,4 @@ def _duration_ms(facts: _Facts) -> float | None:
         seen_ms = trace.dump.written_ns / 1e6
     else:
         return None
-    return seen_ms - (facts.pending or trace.last).entry.created_ns / 1e6
+    return seen_ms - (facts.pending or trace.last).created_ns / 1e6

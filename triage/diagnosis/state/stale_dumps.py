@@ -24,6 +24,8 @@ def one_attempt(dumps: list[RankDump]) -> tuple[list[RankDump], list[Gap]]:
         (_one_history, "its counters cannot be from the same run as the others'"),
     ):
         stale = {id(dump) for dump in sift(dumps)}
+        if not stale:
+            continue
         why = f"set aside as left by another attempt: {why}"
         gaps += [Gap(what=dump.source, why=why) for dump in dumps if id(dump) in stale]
         dumps = [dump for dump in dumps if id(dump) not in stale]
@@ -34,6 +36,8 @@ def one_attempt(dumps: list[RankDump]) -> tuple[list[RankDump], list[Gap]]:
 
 def current_stacks(stacks: list[RankStack], dumps: list[RankDump]) -> list[RankStack]:
     """Each rank's newest, unless it is older than the dumps' last entries."""
+    if not stacks:
+        return []
     last_ms = {dump.rank: _last_ms(dump) for dump in dumps if dump.entries}
     size = max((dump.world_size or MAX_RANKS for dump in dumps), default=MAX_RANKS)
     latest_ms = statistics.median(last_ms.values()) if last_ms else 0
@@ -46,11 +50,14 @@ def current_stacks(stacks: list[RankStack], dumps: list[RankDump]) -> list[RankS
 
 
 def _last_ms(dump: RankDump) -> float:
-    return (dump.entries[-1].created_ns if dump.entries else dump.written_ns or 0) / 1e6
+    created_ns = dump.entries.created_ns
+    return (created_ns[-1] if created_ns else dump.written_ns or 0) / 1e6
 
 
 def _newest_series(dumps: list[RankDump]) -> list[RankDump]:
     """A rank's older dump takes with it all that share its folder and prefix."""
+    if len({dump.rank for dump in dumps}) == len(dumps):
+        return []
     by_rank: dict[int, list[RankDump]] = defaultdict(list)
     for dump in dumps:
         by_rank[dump.rank].append(dump)

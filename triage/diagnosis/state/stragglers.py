@@ -2,7 +2,8 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter, sub
 from statistics import median, median_low
 from typing import NamedTuple
 
@@ -17,17 +18,39 @@ _WATCHDOG_POLL_MS = 100  # completion is noticed no more finely than this
 _SHARE_OF_STEP = 0.2
 _SAMPLED = 32
 
+_Getter = Callable[[Sequence[int]], tuple[int, ...]]
+
 
 class Straggler(NamedTuple):
     op: Op
     late_ms: float
 
 
+class _Sites:
+    """The collectives by which a group's members are compared. Sibling groups share them."""
+
+    def __init__(self, sample: list[Membership]) -> None:
+        self.by_site = _sites(sample)
+        self.seqs = [seq for site in self.by_site for seq in site]
+        self._getters: dict[int, _Getter | None] = {}
+
+    def took_ms(self, membership: Membership) -> tuple[int, ...] | None:
+        """Return how long each collective took the rank, or None if its dump lacks some."""
+        positions = membership.positions
+        if id(positions) not in self._getters:
+            has_all = all(seq in positions for seq in self.seqs)
+            wanted = (positions[seq] for seq in self.seqs)
+            self._getters[id(positions)] = itemgetter(*wanted) if has_all else None
+        getter = self._getters[id(positions)]
+        return getter(membership.trace.entries.took_ms) if getter else None
+
+
 def find(job: Job, hosts: dict[int, str]) -> list[Straggler]:
     found: dict[int, Straggler] = {}
+    known_sites: dict[Hashable, _Sites] = {}
     for group in job.groups:
         if group.joinable and len(group.with_dumps) > 1:
-            for straggler in _in_group(group, hosts):
+            for straggler in _in_group(group, hosts, known_sites):
                 found.setdefault(straggler.op.rank, straggler)
     # A rank that waits for a straggler in one group is late in the next, through no fault.
     return [found[rank] for rank in sorted(found) if not _kept_waiting(found[rank].op, found)]
@@ -44,27 +67,32 @@ def _kept_waiting(op: Op, found: dict[int, Straggler]) -> bool:
     )
 
 
-def _in_group(group: ProcessGroup, hosts: dict[int, str]) -> list[Straggler]:
+def _in_group(
+    group: ProcessGroup, hosts: dict[int, str], known_sites: dict[Hashable, _Sites]
+) -> list[Straggler]:
     """Find one group's stragglers. This reads the entries' columns directly, to be quick."""
     memberships = list(group.with_dumps.values())
     sample = memberships[:: max(len(memberships) // _SAMPLED, 1)]
-    sites = _sites(sample)
-    seqs = [seq for site in sites for seq in site]
-    timed = all(
-        t.trace.dump.entries.took_ms[t.positions[s]] != UNTIMED for t in sample for s in seqs
-    )
+    kind = (group.reached_by_all, *dict.fromkeys([(m.trace.pattern, m.index) for m in sample]))
+    if kind not in known_sites:
+        known_sites[kind] = _Sites(sample)
+    compared = known_sites[kind]
+    sites, seqs = compared.by_site, compared.seqs
     if not sites:
         return []
-    step_ms = max(_step_ms(sample[0], site) for site in sites)
+    took_ms = [compared.took_ms(membership) or () for membership in sample]
+    timed = not any(UNTIMED in own for own in took_ms)
+    step_ms = max([_step_ms(sample[0], site) for site in sites])
     least_ms = max(_LEAST_MS + (_WATCHDOG_POLL_MS if timed else 0), _SHARE_OF_STEP * step_ms)
     if not timed and (len(sites) < 2 or len(memberships) < 3):
         return _by_shared_clocks(group, sites, hosts, least_ms)
 
     origin = sites[0][-1]
-    arrivals = {
-        t: _arrivals_ms(t, seqs, timed, origin) for t in memberships if origin in t.positions
-    }
-    sampled = [arrivals[membership] for membership in sample]
+    suspects = _ever_late(memberships, compared, took_ms, least_ms) if timed else memberships
+    if not suspects:
+        return []
+    arrivals = {t: _arrivals_ms(t, seqs, timed, origin) for t in suspects if origin in t.positions}
+    sampled = [_arrivals_ms(membership, seqs, timed, origin) for membership in sample]
     usual = {seq: median_low([own[seq] for own in sampled]) for seq in seqs}
     found = []
     for membership, own in arrivals.items():
@@ -81,6 +109,20 @@ def _in_group(group: ProcessGroup, hosts: dict[int, str]) -> list[Straggler]:
                 found.append(Straggler(op, median(site.values()) - offset))
                 break
     return found if 2 * len(found) <= len(memberships) else []
+
+
+def _ever_late(
+    memberships: list[Membership], sites: _Sites, sampled_ms: list[tuple[int, ...]], least_ms: float
+) -> list[Membership]:
+    """Return the members that may have come late even once, which spares the rest a closer look."""
+    middle = len(sampled_ms) // 2
+    usual_ms = [sorted(of_one)[middle] for of_one in zip(*sampled_ms, strict=True)]
+    return [
+        membership
+        for membership in memberships
+        if (own_ms := sites.took_ms(membership)) is None
+        or max(map(sub, usual_ms, own_ms)) >= least_ms
+    ]
 
 
 def _by_shared_clocks(
@@ -108,17 +150,17 @@ def _by_shared_clocks(
 
 def _sites(sample: list[Membership]) -> list[list[int]]:
     """For each call site, the last few collectives there that all of the sample got through."""
-    lead, states = sample[0], [membership.trace.dump.entries.states for membership in sample]
+    lead, states = sample[0], [membership.trace.entries.states for membership in sample]
     through = set(lead.positions).intersection(*(membership.positions for membership in sample))
     for membership, own in zip(sample, states, strict=True):
-        if (first := membership.trace.dump.entries.first_not_done) < len(own):
+        if (first := membership.trace.entries.first_not_done) < len(own):
             through -= {
                 s
                 for s, at in membership.positions.items()
                 if at >= first and STATES[own[at]] in UNFINISHED
             }
     # One line may make several calls in turn, and a rank is late only for the first of them.
-    calls = lead.trace.dump.entries.calls
+    calls = lead.trace.entries.calls
     by_call: dict[tuple[int, int], list[int]] = defaultdict(list)
     for seq, at in lead.positions.items():
         if seq in through and seq < lead.group.reached_by_all and at > 0:
@@ -136,7 +178,7 @@ def _arrivals_ms(
     membership: Membership, seqs: list[int], timed: bool, origin: int
 ) -> dict[int, float]:
     """On the rank's own clock: before the collective ended, or else since collective `origin`."""
-    at, entries = membership.positions, membership.trace.dump.entries
+    at, entries = membership.positions, membership.trace.entries
     if timed:  # all members leave together, so the one that spent least time inside came last
         return {s: -ms for s in seqs if s in at and (ms := entries.took_ms[at[s]]) != UNTIMED}
     start = entries.created_ns[at[origin]]
@@ -144,5 +186,7 @@ def _arrivals_ms(
 
 
 def _step_ms(membership: Membership, seqs: list[int]) -> float:
-    times = [membership.trace.dump.entries.created_ns[membership.positions[seq]] for seq in seqs]
-    return median(after - before for before, after in itertools.pairwise(times)) / 1e6
+    created_ns, positions = membership.trace.entries.created_ns, membership.positions
+    times = [created_ns[positions[seq]] for seq in seqs]
+    steps_ns: list[int] = list(map(sub, times[1:], times))
+    return median(steps_ns) / 1e6

@@ -11,6 +11,7 @@ from triage.diagnosis.state import baseline
 from triage.diagnosis.state.collectives import Collective, collective_at
 from triage.diagnosis.state.job import Job, Op, RankTrace
 from triage.diagnosis.state.wait_graph import Wait
+from triage.model.facts.entries import UNTIMED
 
 # The ranks did not leave the collective before at quite the same moment.
 _SHARE_OF_TIMEOUT = 0.9
@@ -34,7 +35,7 @@ def late_arrivals(job: Job, collectives: list[Collective], waits: list[Wait]) ->
     measured += [(wait.entered, _p2p_lateness(wait.entered)) for wait in waits if wait.op.call.p2p]
     found = []
     for ops, lateness in measured:
-        late = {op: ms for op, ms in lateness.items() if ms >= _SHARE_OF_TIMEOUT * op.timeout_ms}
+        late = {op: ms for op, ms in lateness if ms >= _SHARE_OF_TIMEOUT * op.timeout_ms}
         peers = frozenset(op.rank for op in ops) if late else frozenset()
         for op, late_ms in late.items():
             held_up = False if op.call.p2p else _was_held_up(job, op, late_ms)
@@ -56,7 +57,7 @@ def often_waited(wait: Wait) -> bool:
     """
     spreads_ms = []
     for visit in baseline.same_point_before(wait.op)[-_STEPS_COMPARED:]:
-        times = [op.entry.created_ns for op in collective_at(visit.group, visit.seq).dumped]
+        times = [op.created_ns for op in collective_at(visit.group, visit.seq).dumped]
         if len(times) > 1:
             spreads_ms.append((max(times) - min(times)) / 1e6)
     if not spreads_ms:
@@ -64,31 +65,36 @@ def often_waited(wait: Wait) -> bool:
     return _NOTICEABLE_MS <= median(spreads_ms) <= _SLACK * usual_pause_ms(wait.op.trace)
 
 
-def _lateness(collective: Collective) -> dict[Op, float]:
-    pairs = [(before, op) for op in collective.ops if (before := op.membership.at(op.seq - 1))]
+def _lateness(collective: Collective) -> list[tuple[Op, float]]:
+    """Compare the time that each member took from the group's collective before to this one."""
+    ops, gaps_ms, waits_ms = [], [], []
+    for op in collective.ops:
+        before = op.membership.positions.get(op.seq - 1)
+        if before is not None:
+            entries = op.trace.entries
+            ops.append(op)
+            gaps_ms.append((entries.created_ns[op.position] - entries.created_ns[before]) / 1e6)
+            waits_ms.append(entries.took_ms[before])
     # Time spent waiting in the collective before is not lateness. Not every backend records it.
-    timed = all(before.entry.took_ms is not None for before, _ in pairs)
-    intervals = {
-        op: _gap_ms(before, op) - ((before.entry.took_ms or 0) if timed else 0)
-        for before, op in pairs
-    }
-    quickest = min(intervals.values(), default=0)
-    return {op: interval - quickest for op, interval in intervals.items()}
+    if UNTIMED not in waits_ms:
+        gaps_ms = [gap_ms - wait_ms for gap_ms, wait_ms in zip(gaps_ms, waits_ms, strict=True)]
+    quickest = min(gaps_ms, default=0)
+    return [(op, gap_ms - quickest) for op, gap_ms in zip(ops, gaps_ms, strict=True)]
 
 
-def _p2p_lateness(ops: list[Op]) -> dict[Op, float]:
+def _p2p_lateness(ops: list[Op]) -> list[tuple[Op, float]]:
     """A send and its recv share no earlier collective, so compare each rank's time spent idle."""
     idle = {}
     for op in ops:
         before = Op(op.trace, op.position - 1)
-        if op.position > op.trace.dump.unbroken_from and before.entry.took_ms is not None:
-            idle[op] = _gap_ms(before, op) - before.entry.took_ms
+        if op.position > op.trace.dump.unbroken_from and before.took_ms is not None:
+            idle[op] = _gap_ms(before, op) - before.took_ms
     quickest = min(idle.values(), default=0)
-    return {op: idle_ms - quickest for op, idle_ms in idle.items()}
+    return [(op, idle_ms - quickest) for op, idle_ms in idle.items()]
 
 
 def _gap_ms(before: Op, after: Op) -> float:
-    return (after.entry.created_ns - before.entry.created_ns) / 1e6
+    return (after.created_ns - before.created_ns) / 1e6
 
 
 def _was_held_up(job: Job, op: Op, late_ms: float) -> bool | None:
@@ -100,17 +106,17 @@ def _was_held_up(job: Job, op: Op, late_ms: float) -> bool | None:
     if is_groups_last and job.hides_waits:
         return None
     # Its peers got through that one in time. So did this rank, unless they could do so without it.
-    if is_groups_last and (before.needs_everyone or before.entry.took_ms is not None):
+    if is_groups_last and (before.needs_everyone or before.took_ms is not None):
         return False
     if before.unfinished:
         return True
-    if before.entry.took_ms is not None:
-        return before.entry.took_ms >= late_ms / 2
+    if before.took_ms is not None:
+        return before.took_ms >= late_ms / 2
     if before.call.p2p:
         return None
     collective = collective_at(before.group, before.seq)
     if collective.cannot_complete(job):
         return True
-    if max(_lateness(collective).values(), default=0) >= late_ms / 2:
+    if max((ms for _, ms in _lateness(collective)), default=0) >= late_ms / 2:
         return True
     return False if len(collective.ops) == job.size_at_most(collective.group) else None

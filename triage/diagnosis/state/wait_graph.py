@@ -28,7 +28,7 @@ class Wait:
         counts = Counter(op.call.op for op in self.waiters)
         return max(self.waiters, key=lambda op: (counts[op.call.op], not op.is_logged))
 
-    @property
+    @cached_property
     def ranks(self) -> list[int]:
         return [op.rank for op in self.waiters]
 
