@@ -4,12 +4,14 @@ A report's faults are put before the policy in the same transaction.
 """
 
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from triage.model.node_report import NodeReport
+from triage.model.facts.log import SIGNS_OF_A_HANG
+from triage.model.node_report import JobFacts, NodeReport
 from triage.service.context import Context
 from triage.service.incidents.intake import Intake
 from triage.service.quarantine import apply_policy, kernel_faults
@@ -23,7 +25,7 @@ class Upload(NamedTuple):
     cluster: str
     body: bytes
     parse: Callable[[bytes], NodeReport]  # It raises if the report is to be refused.
-    age_s: float  # How long ago the job ended, by the node's own clock.
+    age_s: float | None  # How long ago the job ended, by the node's own clock.
     rebooted: bool  # Whether the node has rebooted since the job began.
 
 
@@ -37,7 +39,7 @@ class BatchWriter(Batches[Upload, NodeReport]):
 
     def _commit(self, parsed: list[tuple[Upload, NodeReport]]) -> None:
         with self._context.database.transaction() as session:
-            intake = Intake(self._context, session)
+            intake = Intake(self._context, session, {report.node for _, report in parsed})
             ids = [report.id for _, report in parsed]
             stored_ids = set(session.scalars(select(ReportRow.id).where(ReportRow.id.in_(ids))))
             for upload, report in parsed:
@@ -49,9 +51,9 @@ class BatchWriter(Batches[Upload, NodeReport]):
 
     def _add(self, session: Session, intake: Intake, upload: Upload, report: NodeReport) -> None:
         context = self._context
-        row = intake.add_report(upload.cluster, report, upload.body)
+        row = intake.add_report(upload.cluster, report, upload.body, upload.age_s)
         kernel_faults.adopt(session, row, report.node, report.host)
-        attempt = apply_policy.on_service_clock(context, report.attempt, upload.age_s)
+        attempt = apply_policy.on_service_clock(context, report.attempt, upload.age_s or 0)
         events = apply_policy.new_host_events(
             context, session, upload.cluster, report.node, report.host, attempt, upload.rebooted
         )
@@ -60,9 +62,15 @@ class BatchWriter(Batches[Upload, NodeReport]):
 
 
 def _without_bulk(report: NodeReport) -> NodeReport:
-    """Drop all dumps but one, to save memory while the batch is written.
+    """Keep only what shows whether the report is notable, to save memory while a batch is written.
 
-    The body is stored as it came. Filing it needs only to know whether there is a dump.
+    The body is stored as it came.
     """
-    del report.job.dumps[1:]
+    job = report.job
+    signs = (line for line in job.lines if line.kind in SIGNS_OF_A_HANG)
+    report.job = JobFacts.model_construct(
+        dumps=job.dumps[:1],
+        lines=list(islice(signs, 1)),
+        issues=[issue for issue in job.issues if issue.fatal][:1],
+    )
     return report

@@ -4,7 +4,7 @@ They may come in any order, late or twice. Whichever comes first creates the att
 also sets when the attempt is due, and analysis.py picks it up from there.
 """
 
-from typing import NamedTuple
+from collections.abc import Collection
 
 import zstandard
 from sqlalchemy import delete, select
@@ -14,18 +14,16 @@ from triage.model.facts.gap import Gap
 from triage.model.facts.scheduler import SchedulerFacts
 from triage.model.node_report import Attempt, AttemptEnded, FaultAlert, JobFacts, NodeReport
 from triage.service.context import Context
+from triage.service.incidents.dating import DatedAttempt, dated
+from triage.service.incidents.roll_call import RollCall, StoredReport
 from triage.service.live import endings, identity
 from triage.service.quarantine import policy_inputs
 from triage.service.store.tables import AttemptRow, ReportRow, RunningRow
 
-_CLOCK_SLACK_S = 3600  # How far apart the nodes' clocks may be.
+_CLOCK_SLACK_S = 3600  # How far apart the times of one attempt may be, once they are corrected.
+_SAME_LENGTH_S = 600  # How far two accounts of one attempt may differ on how long it ran.
 _KEYLESS_SLACK_S = 60
 _LATE_EVIDENCE_SETTLES_S = 2
-
-
-class _StoredReport(NamedTuple):
-    id: str
-    alert_only: bool
 
 
 class Intake:
@@ -34,7 +32,9 @@ class Intake:
     It caches what it has read about each job, because the reports of a job's nodes come together.
     """
 
-    def __init__(self, context: Context, session: Session) -> None:
+    def __init__(self, context: Context, session: Session, senders: Collection[str] = ()) -> None:
+        """`senders` are the nodes whose reports will be added, if the caller knows them."""
+        self._senders = senders
         self._context = context
         self._session = session
         self._clock = context.clock
@@ -42,15 +42,24 @@ class Intake:
         self._deadline_s = context.settings.service.report_deadline_s
         self._attempts_by_job: dict[tuple[str, str], list[AttemptRow]] = {}
         self._running_by_job: dict[tuple[str, str], list[RunningRow]] = {}
-        self._reports_by_attempt: dict[int, dict[str, _StoredReport]] = {}
+        self._roll_calls: dict[AttemptRow, RollCall] = {}
 
     def add_report(
-        self, cluster: str, report: NodeReport, body: bytes, alert_only: bool = False
+        self,
+        cluster: str,
+        report: NodeReport,
+        body: bytes,
+        age_s: float | None = None,
+        alert_only: bool = False,
     ) -> AttemptRow:
-        """Store a report's compressed body, in place of the node's earlier one on the attempt."""
-        row = self._attempt_for(cluster, report.attempt, report.node)
-        reports = self._reports_on(row)
-        if earlier := reports.get(report.node):
+        """Store a report's compressed body, in place of the node's earlier one on the attempt.
+
+        `age_s` is how long ago the attempt ended, if the node has said so.
+        """
+        attempt = dated(report.attempt, age_s, self._clock.now())
+        row = self._attempt_for(cluster, attempt, report.node)
+        roll_call = self._roll_call(row)
+        if earlier := roll_call.report_of(report.node):
             if row.key and earlier.id > report.id:
                 return row  # The node's own amendment has overtaken this report.
             self._session.execute(delete(ReportRow).filter_by(id=earlier.id))
@@ -59,22 +68,26 @@ class Intake:
                 id=report.id, attempt_id=row.id, node=report.node, alert_only=alert_only, body=body
             )
         )
-        reports[report.node] = _StoredReport(report.id, alert_only)
+        roll_call.add(report.node, StoredReport(report.id, alert_only))
         row.notable |= report.notable
         row.evidence_bytes += len(body)
-        self._end_running(row, report.attempt)
+        self._end_running(row, attempt)
         self._schedule_analysis(row)
         return row
 
     def add_alert(self, cluster: str, alert: FaultAlert) -> AttemptRow:
-        """Store an alert as a report with no job files. A faulty node may never send its own."""
+        """Store an alert as a report with no job files. A faulty node may never send its own.
+
+        A node sends its alert at once, so the alert has no age.
+        """
         if alert.running:
-            return self._attempt_for(cluster, alert.attempt, alert.node)
+            attempt = dated(alert.attempt, age_s=0, now=self._clock.now())
+            return self._attempt_for(cluster, attempt, alert.node)
         gap = Gap(what=alert.node, why="it sent its kernel log, but not the job's files")
         facts = JobFacts(gaps=[gap])
         report = NodeReport(node=alert.node, attempt=alert.attempt, job=facts, host=alert.host)
         body = zstandard.compress(report.model_dump_json(exclude_none=True).encode())
-        return self.add_report(cluster, report, body, alert_only=True)
+        return self.add_report(cluster, report, body, age_s=0, alert_only=True)
 
     def add_ended(self, cluster: str, ended: AttemptEnded) -> None:
         """Record which nodes an attempt ran on, and count the job for each of them, once."""
@@ -83,7 +96,8 @@ class Intake:
             if self._add_scheduler_facts(row, ended.scheduler):
                 self._schedule_analysis(row)
             return
-        row = self._attempt_for(cluster, attempt, node=None)
+        announced = dated(attempt, age_s=None, now=self._clock.now())
+        row = self._attempt_for(cluster, announced, node=None)
         row.user = attempt.user
         row.job_name = ended.name
         row.family = ended.family
@@ -92,28 +106,31 @@ class Intake:
         row.allows = ended.allows
         row.nodes = ended.nodes
         row.pods = ended.pods
-        row.started_at = min(row.started_at, attempt.started_at)
+        on_one_clock = row.key or _overlaps(row, attempt)
+        reported_start = row.started_at if on_one_clock else attempt.started_at
+        row.started_at = min(reported_start, attempt.started_at)
         row.ended_at = attempt.ended_at
         self._add_scheduler_facts(row, ended.scheduler)
         policy_inputs.count_job(self._session, cluster, ended.nodes, attempt.ended_at)
-        awaited = [node for node in ended.nodes if not self._has_full_report(row, node)]
+        awaited = list(filter(self._roll_call(row).awaits, ended.nodes))
         self._sightings.unreported_job(cluster, awaited, ended.alias or attempt.job_id)
-        self._end_running(row, attempt)
+        self._end_running(row, announced)
         self._schedule_analysis(row)
 
     def all_nodes_reported(self, row: AttemptRow) -> bool:
-        if row.nodes is None:
-            return False
-        # Nodes tend to report in order, so from the end a missing one is found soonest.
-        return all(self._has_full_report(row, node) for node in reversed(row.nodes))
+        return self._roll_call(row).is_complete()
 
-    def _end_running(self, row: AttemptRow, attempt: Attempt) -> None:
-        """Stop following the attempt, if it had snapshots while it ran."""
-        job = (row.cluster, attempt.job_id)
+    def _end_running(self, row: AttemptRow, attempt: DatedAttempt) -> None:
+        """Stop following the attempt, if it had snapshots while it ran.
+
+        Their times may be by this node's clock or by another's, so both datings are tried.
+        """
+        job = (row.cluster, row.job_id)
         if job not in self._running_by_job:
             self._running_by_job[job] = identity.running_rows(self._session, *job)
         for running in reversed(self._running_by_job[job]):
-            if not running.has_ended and identity.is_end_of(attempt, running, running.taken_at):
+            is_its_end = any(identity.is_end_of(end, running, running.taken_at) for end in attempt)
+            if is_its_end and not running.has_ended:
                 endings.note_end(self._context, self._session, running, row)
 
     def _announced_row(self, cluster: str, attempt: Attempt) -> AttemptRow | None:
@@ -132,13 +149,15 @@ class Intake:
         row.notable |= facts.lost_a_node
         return True
 
-    def _attempt_for(self, cluster: str, attempt: Attempt, node: str | None) -> AttemptRow:
+    def _attempt_for(self, cluster: str, ended: DatedAttempt, node: str | None) -> AttemptRow:
         """Find or create the row for what a node, or with None the controller, says has ended."""
+        attempt = ended.corrected
         rows = self._attempts_of(cluster, attempt)
         if attempt.key:
             matching = _with_key(rows, attempt)
         else:
             matching = [row for row in rows if _overlaps(row, attempt) and self._awaits(row, node)]
+            matching = matching or self._on_another_clock(rows, ended, node)
         if matching:
             # Prefer an attempt that may have hung, and then the one that ended nearest in time.
             row = min(matching, key=lambda r: (not r.notable, abs(r.ended_at - attempt.ended_at)))
@@ -151,16 +170,31 @@ class Intake:
         self._session.flush()
         return row
 
+    def _on_another_clock(
+        self, rows: list[AttemptRow], ended: DatedAttempt, node: str | None
+    ) -> list[AttemptRow]:
+        """Return the rows that are this attempt if the controller's clock is not the service's.
+
+        An announcement has no age, so its times cannot be corrected as a report's are.
+        """
+        attempt = ended.as_sent
+        if node is None:
+            # The nodes have reported a run that was as long, and that has only just ended.
+            since = self._clock.now() - _CLOCK_SLACK_S
+            alike = [row for row in rows if row.ended_at >= since and _is_as_long(row, attempt)]
+        else:
+            # The node's clock agrees with the controller's. An earlier run with this id may seem to
+            # agree too, but the last word of that one came long before this one ended.
+            since = ended.corrected.ended_at - _CLOCK_SLACK_S
+            announced = [row for row in rows if row.nodes is not None and row.touched_at >= since]
+            alike = [row for row in announced if _overlaps(row, attempt)]
+        return [row for row in alike if self._awaits(row, node)]
+
     def _awaits(self, row: AttemptRow, node: str | None) -> bool:
         """Return whether the attempt lacks this node's report, or with None its announcement."""
         if node is None:
             return row.nodes is None
-        may_have_run_there = row.nodes is None or node in row.nodes
-        return may_have_run_there and not self._has_full_report(row, node)
-
-    def _has_full_report(self, row: AttemptRow, node: str) -> bool:
-        report = self._reports_on(row).get(node)
-        return report is not None and not report.alert_only
+        return self._roll_call(row).awaits(node)
 
     def _attempts_of(self, cluster: str, attempt: Attempt) -> list[AttemptRow]:
         """Return every stored attempt that has this attempt's job id."""
@@ -170,15 +204,10 @@ class Intake:
             self._attempts_by_job[job] = list(self._session.scalars(rows))
         return self._attempts_by_job[job]
 
-    def _reports_on(self, row: AttemptRow) -> dict[str, _StoredReport]:
-        """Return the attempt's reports by node."""
-        if row.id not in self._reports_by_attempt:
-            columns = select(ReportRow.node, ReportRow.id, ReportRow.alert_only)
-            stored = self._session.execute(columns.filter_by(attempt_id=row.id))
-            self._reports_by_attempt[row.id] = {
-                node: _StoredReport(report_id, alert_only) for node, report_id, alert_only in stored
-            }
-        return self._reports_by_attempt[row.id]
+    def _roll_call(self, row: AttemptRow) -> RollCall:
+        if row not in self._roll_calls:
+            self._roll_calls[row] = RollCall(self._session, row, self._senders)
+        return self._roll_calls[row]
 
     def _schedule_analysis(self, row: AttemptRow) -> None:
         """Make the attempt due once all nodes have reported, or else at the deadline.
@@ -209,6 +238,12 @@ def _with_key(rows: list[AttemptRow], attempt: Attempt) -> list[AttemptRow]:
         return keyed
     latest = attempt.ended_at + _KEYLESS_SLACK_S
     return [row for row in rows if not row.key and attempt.started_at <= row.ended_at <= latest]
+
+
+def _is_as_long(row: AttemptRow, attempt: Attempt) -> bool:
+    """Return whether a row may be this keyless attempt by its length, which no clock changes."""
+    difference_s = (row.ended_at - row.started_at) - (attempt.ended_at - attempt.started_at)
+    return not row.key and row.restart == attempt.restart and abs(difference_s) <= _SAME_LENGTH_S
 
 
 def _overlaps(row: AttemptRow, attempt: Attempt) -> bool:
