@@ -1,40 +1,66 @@
 """Parse JSON that a job's user may have written, at a bounded cost.
 
-The parser builds every value of a text before any is validated. So a text is first checked for how
-many values it has. The types in fields.py then stop the validation at its first error.
+A text is loaded first, unless it has too many values, and is validated after that. pydantic's
+`validate_json` does both at once, but it copies the whole of an object for each field that the
+object lacks. The types in fields.py stop the validation at its first wrong item.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import AnyStr, TypeVar
+from typing import Any, AnyStr, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic_core import CoreSchema, core_schema, from_json
 
 T = TypeVar("T")
 
-# The densest real report, which is all log lines, has about 3 million within its 32 MiB.
-MAX_JSON_VALUES = 1 << 22
 _LONGEST_SHARED = 1 << 16
-# One of these comes before each value. A match passes over strings, which may hold them too.
-_BEFORE_A_VALUE = (b",", b"[", b"{")
-_UP_TO_A_VALUE = rb'(?:[^"\[{,]++|"(?:[^"\\]++|\\.)*+")*+[\[{,]'
-_TOO_MANY_VALUES = re.compile(rb"(?:%s){%d}+" % (_UP_TO_A_VALUE, MAX_JSON_VALUES + 1), re.DOTALL)
+_STRING = rb'"(?:[^"\\]++|\\.)*+"'
 
 
-def check_value_count(text: bytes) -> None:
-    """Raise ValueError if a JSON text has more than MAX_JSON_VALUES values."""
-    if len(text) <= MAX_JSON_VALUES or sum(map(text.count, _BEFORE_A_VALUE)) <= MAX_JSON_VALUES:
-        return
-    if _TOO_MANY_VALUES.match(text):
-        raise ValueError(f"the JSON is over the limit of {MAX_JSON_VALUES:,} values")
+class TooManyValues(ValueError):
+    """A JSON text would take too much memory to parse."""
 
 
-def parse_json(kind: TypeAdapter[T], text: str) -> T:
-    """Parse JSON that was stored inside a JSON string."""
-    data = text.encode()
-    check_value_count(data)
-    return kind.validate_json(data)
+class _Limit:
+    """A limit on how often some marks may stand in a JSON text, outside its strings."""
+
+    def __init__(self, marks: bytes, most: int, counted: str) -> None:
+        self._marks = marks
+        self._most = most
+        self._counted = counted
+        escaped = re.escape(marks)
+        up_to_a_mark = rb'(?:[^"%s]++|%s)*+[%s]' % (escaped, _STRING, escaped)
+        self._one_too_many = re.compile(rb"(?:%s){%d}+" % (up_to_a_mark, most + 1), re.DOTALL)
+
+    def check(self, text: bytes) -> None:
+        # The two rough tests are much quicker, and settle it for almost every text.
+        may_be_over = len(text) > self._most and sum(map(text.count, self._marks)) > self._most
+        if may_be_over and self._one_too_many.match(text):
+            raise TooManyValues(f"the JSON is over the limit of {self._most:,} {self._counted}")
+
+
+# The densest real report is all log lines. In 32 MiB it has under three quarters of either.
+MAX_JSON_VALUES = 1 << 22
+MAX_JSON_CONTAINERS = 1 << 20
+_LIMITS = (
+    _Limit(b",[{", MAX_JSON_VALUES, "values"),  # One of these marks comes before each value.
+    _Limit(b"[{", MAX_JSON_CONTAINERS, "arrays and objects"),
+)
+
+
+def load_json(text: bytes) -> Any:
+    """Return a JSON text as lists and dicts, for a model to validate. Raises ValueError."""
+    for limit in _LIMITS:
+        limit.check(text)
+    return from_json(text)
+
+
+def first_of(forms: Sequence[CoreSchema], problem: str) -> CoreSchema:
+    """Return a schema that tries each form in turn, and names one problem if none fits."""
+    return core_schema.union_schema(
+        list(forms), mode="left_to_right", custom_error_type="damaged", custom_error_message=problem
+    )
 
 
 def sharing_results(parse: Callable[[AnyStr], T]) -> Callable[[AnyStr], T]:

@@ -5,7 +5,7 @@ between torch releases end in the reader. Some differences between NCCL and Gloo
 `on_gpu`, `hides_p2p` and the state `retired`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, GetPydanticSchema, TypeAdapter, model_validator
@@ -13,7 +13,7 @@ from pydantic_core import core_schema, to_json
 
 from triage.model.facts.entries import Entries
 from triage.model.fields import FAIL_FAST, AsArray, Int64, Items, Line, Members, Rank
-from triage.model.parsing import parse_json, sharing_results
+from triage.model.parsing import first_of, load_json, sharing_results
 from triage.util.ranges import MAX_RANKS
 
 
@@ -76,6 +76,19 @@ _STACKS = TypeAdapter(
 )
 
 
+class _SharedStack(tuple[Frame, ...]):
+    """A stack that many ranks share. It keeps its hash, since it is looked up for each of them."""
+
+    def __init__(self, _: Iterable[Frame]) -> None:
+        self._hash = tuple.__hash__(self)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[type, tuple[Stack]]:
+        return tuple, (tuple(self),)  # Another process hashes strings differently.
+
+
 def _stacks_to_json(stacks: list[Stack]) -> str:
     """Write each distinct frame once, and each stack as a list of indexes into those frames."""
     index_of: dict[Frame, int] = {}
@@ -84,22 +97,24 @@ def _stacks_to_json(stacks: list[Stack]) -> str:
 
 
 def _stacks_from_json(text: str) -> list[Stack]:
-    frames, stacks = parse_json(_STACKS, text)
+    frames, stacks = _STACKS.validate_python(load_json(text.encode()))
     if any(index >= len(frames) for stack in stacks for index in stack):
         raise ValueError("a stack names a frame that is not there")
-    return [tuple(frames[index] for index in stack) for stack in stacks]
+    return [_SharedStack(frames[index] for index in stack) for stack in stacks]
 
 
 def _calls_from_json(text: str) -> list[Call]:
-    return parse_json(_CALLS, text)
+    return _CALLS.validate_python(load_json(text.encode()))
 
 
 def _calls_to_json(calls: list[Call]) -> str:
     return to_json(calls).decode()
 
 
-def _shared(parse: Callable[[str], object], write: Callable[[Any], str]) -> GetPydanticSchema:
-    """Return the annotation for a field that is stored as JSON inside a JSON string.
+def _shared(
+    item: type, parse: Callable[[str], object], write: Callable[[Any], str]
+) -> GetPydanticSchema:
+    """Return the annotation for a list of `item` that is stored as JSON inside a JSON string.
 
     Most ranks have the same calls and stacks. Equal strings are parsed once, and share the result.
     """
@@ -107,9 +122,11 @@ def _shared(parse: Callable[[str], object], write: Callable[[Any], str]) -> GetP
 
     def schema(*_: object) -> core_schema.CoreSchema:
         from_string = core_schema.no_info_after_validator_function(read, core_schema.str_schema())
+        # No JSON gives an instance of `item`, so only a reader's own list passes as one.
+        as_built = core_schema.list_schema(core_schema.is_instance_schema(item), fail_fast=True)
         return core_schema.json_or_python_schema(
             json_schema=from_string,
-            python_schema=core_schema.any_schema(),
+            python_schema=first_of([from_string, as_built], "the calls or the stacks are damaged"),
             serialization=core_schema.plain_serializer_function_ser_schema(write),
         )
 
@@ -137,8 +154,8 @@ class RankDump(BaseModel, val_json_bytes="base64"):
     has_silent_groups: bool = False
     written_ns: Int64 | None = None  # Known only if the dump was read where it was written.
     groups: Items[AsArray[Group]]
-    stacks: Annotated[list[Stack], _shared(_stacks_from_json, _stacks_to_json)]
-    calls: Annotated[list[Call], _shared(_calls_from_json, _calls_to_json)]
+    stacks: Annotated[list[Stack], _shared(tuple, _stacks_from_json, _stacks_to_json)]
+    calls: Annotated[list[Call], _shared(Call, _calls_from_json, _calls_to_json)]
     entries: Entries
     unbroken_from: Annotated[int, Field(ge=0)] = 0  # No entry is left out from this index on.
 

@@ -16,7 +16,7 @@ from pydantic import Field, TypeAdapter
 from pydantic_core import CoreSchema, core_schema, to_json
 
 from triage.model.fields import Int64, Items
-from triage.model.parsing import parse_json, sharing_results
+from triage.model.parsing import first_of, load_json, sharing_results
 
 # A `retired` operation is no longer pending, but Gloo does not say whether it succeeded.
 # Reports store a state as its index in this list, so the order must never change.
@@ -124,18 +124,13 @@ class Entries:
         """
         column = core_schema.bytes_schema()
         three_strings = core_schema.tuple_schema([core_schema.str_schema(), column, column])
-        either_form = core_schema.union_schema(
-            [
-                core_schema.no_info_after_validator_function(_read, three_strings),
-                core_schema.no_info_after_validator_function(_read_release_0_1, column),
-            ],
-            mode="left_to_right",
-            custom_error_type="damaged_entries",
-            custom_error_message=_DAMAGED,
-        )
+        stored_forms = [
+            core_schema.no_info_after_validator_function(_read, three_strings),
+            core_schema.no_info_after_validator_function(_read_release_0_1, column),
+        ]
         return core_schema.json_or_python_schema(
-            json_schema=either_form,
-            python_schema=core_schema.is_instance_schema(cls),
+            json_schema=first_of(stored_forms, _DAMAGED),
+            python_schema=first_of([*stored_forms, core_schema.is_instance_schema(cls)], _DAMAGED),
             serialization=core_schema.plain_serializer_function_ser_schema(_write),
         )
 
@@ -152,7 +147,7 @@ def _read(stored: tuple[str, bytes, bytes]) -> Entries:
 
 @sharing_results
 def _history_from_json(text: str) -> History:
-    calls, seqs, states = parse_json(_HISTORY, text)
+    calls, seqs, states = _HISTORY.validate_python(load_json(text.encode()))
     return History(array("q", calls), array("q", seqs), bytes(states))
 
 

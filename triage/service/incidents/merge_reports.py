@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import zstandard
+from pydantic_core import from_json
 
 from triage.model.evidence import Evidence
 from triage.model.facts.dump import RankDump
@@ -27,7 +28,7 @@ def merge_reports(bodies: Iterable[bytes], nodes: list[str] | None) -> Evidence:
     logs = Logs()
     for body in bodies:
         text = zstandard.ZstdDecompressor().stream_reader(body).read()
-        report = NodeReport.model_validate_json(text)
+        report = NodeReport.model_validate(from_json(text))
         if not allocated or report.node in allocated or report.attempt.key:
             reported.add(report.node)
             _add(evidence, report)

@@ -5,6 +5,7 @@ its upload is on disk.
 """
 
 import asyncio
+import traceback
 from abc import ABC, abstractmethod
 from typing import Generic, Protocol, TypeVar
 
@@ -78,7 +79,7 @@ class Batches(ABC, Generic[Upload, Parsed]):
                 parsed.append((upload, self._parse(upload)))
                 errors.append(None)
             except Exception as error:
-                errors.append(error)
+                errors.append(_without_what_it_read(error))
         try:
             self._commit(parsed)
         except Exception as commit_error:
@@ -88,3 +89,13 @@ class Batches(ABC, Generic[Upload, Parsed]):
             # One upload may be to blame, so each is tried on its own.
             return [self._write([upload])[0] for upload in uploads]
         return errors
+
+
+def _without_what_it_read(error: Exception) -> Exception:
+    """Let go of a refused upload's text, which the error's frames and its cause hold on to.
+
+    A small upload can hold megabytes of text, and a batch keeps its errors until it is written.
+    """
+    traceback.clear_frames(error.__traceback__)
+    error.__cause__ = error.__context__ = None
+    return error

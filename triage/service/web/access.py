@@ -5,7 +5,9 @@ dependencies: a caller with no token could make the service read any amount firs
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from fastapi import APIRouter, HTTPException, Request
@@ -25,7 +27,8 @@ JSON = "application/json"
 FORM = "application/x-www-form-urlencoded"
 BYTES = "application/octet-stream"
 
-# Each large upload is held in memory, so only a few are read at once, and none for long.
+# A large upload takes room on the disk while it lasts. So each caller may have only a few at once,
+# and none for long. Callers share no limit, or a few that stall would hold up all the others.
 LARGE_UPLOADS_AT_ONCE = 3
 LARGE_UPLOAD_LIMIT_S = 100
 
@@ -47,7 +50,7 @@ class AccessControl:
         self._sightings = context.sightings
         self._refreshing = asyncio.Lock()
         self._rate_limit = RateLimit(context.clock)
-        self._upload_slots = asyncio.Semaphore(LARGE_UPLOADS_AT_ONCE)
+        self._large_uploads: Counter[Caller] = Counter()
         self._routes = [
             (route, rule)
             for rule in rules
@@ -66,6 +69,8 @@ class AccessControl:
                 await self._learn_revocations()
                 request.state.caller = self._authenticate(request, rule.role)
             _check_declared_size(request, rule.max_bytes)
+            if rule.is_large_upload:
+                self._check_uploads_of(request.state.caller)
         except HTTPException as refusal:
             response = await http_exception_handler(request, refusal)
             await response(scope, receive, send)
@@ -74,10 +79,23 @@ class AccessControl:
         MutableHeaders(scope=scope)["content-type"] = rule.media_type
         receive = _with_size_limit(receive, rule.max_bytes)
         if rule.is_large_upload:
-            async with self._upload_slots:
+            with self._uploading(request.state.caller):
                 await self._app(scope, _with_time_limit(receive, LARGE_UPLOAD_LIMIT_S), send)
         else:
             await self._app(scope, receive, send)
+
+    def _check_uploads_of(self, caller: Caller) -> None:
+        if self._large_uploads[caller] >= LARGE_UPLOADS_AT_ONCE:
+            limit = f"the limit of {LARGE_UPLOADS_AT_ONCE} uploads at once"
+            raise HTTPException(429, f"this token is over {limit}", {"Retry-After": "5"})
+
+    @contextmanager
+    def _uploading(self, caller: Caller) -> Iterator[None]:
+        self._large_uploads[caller] += 1
+        try:
+            yield
+        finally:
+            self._large_uploads[caller] -= 1
 
     def _rule_for(self, scope: Scope) -> AccessRule | None:
         if scope["type"] == "http":

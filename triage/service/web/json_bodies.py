@@ -8,7 +8,8 @@ from fastapi.exception_handlers import request_validation_exception_handler
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
-from pydantic_core import from_json
+
+from triage.model.parsing import TooManyValues, load_json
 
 
 class JsonRoute(APIRoute):
@@ -28,10 +29,17 @@ class JsonRoute(APIRoute):
 
 class _JsonRequest(Request):
     async def json(self) -> Any:
-        try:
-            return from_json(await self.body())
-        except ValueError as error:
-            raise invalid_body(f"Invalid JSON: {error}") from error
+        return load_body(await self.body())
+
+
+def load_body(text: bytes) -> Any:
+    """Return a JSON body as lists and dicts, or raise its refusal."""
+    try:
+        return load_json(text)
+    except TooManyValues as error:
+        raise HTTPException(413, str(error)) from error
+    except ValueError as error:
+        raise invalid_body(f"Invalid JSON: {error}") from error
 
 
 def invalid_body(problem: str) -> HTTPException:

@@ -7,12 +7,13 @@ import io
 from typing import Annotated, TypeVar
 
 import zstandard
-from fastapi import APIRouter, Body, HTTPException, Path, Query, Request
+from fastapi import APIRouter, HTTPException, Path, Request
+from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
 from pydantic import BaseModel, ValidationError
 from sqlalchemy.orm import Session
 
 from triage.model.fields import first_problem
-from triage.model.node_health import Heartbeat, KernelFaults
+from triage.model.node_health import Duration, Heartbeat, KernelFaults
 from triage.model.node_report import MAX_REPORT_BYTES, FaultAlert, NodeReport, VerdictStatus
 from triage.model.scheduler import NodeName
 from triage.model.snapshot import SnapshotReportOutline
@@ -24,32 +25,41 @@ from triage.service.incidents.intake import Intake
 from triage.service.live.intake import SnapshotUpload
 from triage.service.quarantine import apply_policy, entries, kernel_faults, policy_inputs
 from triage.service.store.tables import AttemptRow, ReportRow
-from triage.service.web.access import BYTES, too_large
+from triage.service.web.access import too_large
 from triage.service.web.dependencies import ServiceContext, TokenHolder
-from triage.service.web.json_bodies import JsonRoute, invalid_body
+from triage.service.web.direct_routes import DirectRoute, body_of, chunks_of, described, query_of
+from triage.service.web.json_bodies import JsonRoute, invalid_body, load_body
 from triage.util.atomic_write import atomic_write
 from triage.util.errors import TriageError
 
 Model = TypeVar("Model", bound=BaseModel)
 ReportId = Annotated[str, Path(pattern=r"^[0-9a-f]{32}$")]
+_NO_SUCH_REPORT = "this node has sent no such report"
 
 router = APIRouter(prefix="/v1", route_class=JsonRoute)
 join_router = APIRouter(prefix="/v1", route_class=JsonRoute)
 # These two take bodies that are not JSON, so routes.py gives each a rule of its own.
-report_router = APIRouter(prefix="/v1")
+report_router = APIRouter(prefix="/v1", route_class=DirectRoute)
 bundle_router = APIRouter(prefix="/v1")
 
 
-@report_router.post("/reports")
-async def add_report(
-    request: Request,
-    caller: TokenHolder,
-    context: ServiceContext,
-    body: Annotated[bytes, Body(media_type=BYTES, description="A NodeReport, as zstd of JSON")],
-    age_s: Annotated[float, Query(ge=0, lt=1e11)] = 0,
-    rebooted: bool = False,
-) -> bool:
+class Freshness(BaseModel):
+    """What a node says of a report as it sends it. Only the node can tell these."""
+
+    age_s: Duration | None = None  # How long ago the job ended.
+    rebooted: bool = False
+
+
+@report_router.post(
+    "/reports",
+    response_model=bool,
+    openapi_extra=described("A NodeReport, as zstd of JSON", Freshness),
+)
+async def add_report(request: Request) -> None:
     """Store a node's report, and answer once it is on disk. Sending it again does no harm."""
+    caller, context = request.state.caller, request.app.state.context
+    body = await body_of(request)
+    freshness = query_of(request, Freshness)
 
     # The batch writer calls this, so that waiting reports stay compressed in memory.
     def parse(compressed: bytes) -> NodeReport:
@@ -57,19 +67,17 @@ async def add_report(
         _require_own_node(context, caller, report.node)
         return report
 
-    upload = Upload(caller.cluster, body, parse, age_s, rebooted)
+    upload = Upload(caller.cluster, body, parse, freshness.age_s, freshness.rebooted)
     await request.app.state.batch_writer.store(upload)
-    return True
 
 
-@report_router.post("/snapshots")
-async def add_snapshot(
-    request: Request,
-    caller: TokenHolder,
-    context: ServiceContext,
-    body: Annotated[bytes, Body(media_type=BYTES, description="A SnapshotReport, as zstd of JSON")],
-) -> bool:
+@report_router.post(
+    "/snapshots", response_model=bool, openapi_extra=described("A SnapshotReport, as zstd of JSON")
+)
+async def add_snapshot(request: Request) -> None:
     """Store what a node sees of a running job. One that is late or repeated is ignored."""
+    caller, context = request.state.caller, request.app.state.context
+    body = await body_of(request)
 
     def parse(compressed: bytes) -> SnapshotReportOutline:
         report = _parse(compressed, SnapshotReportOutline)
@@ -80,26 +88,22 @@ async def add_snapshot(
         await request.app.state.snapshot_writer.store(SnapshotUpload(caller.cluster, body, parse))
     except TriageError as error:
         raise HTTPException(409, str(error)) from error
-    return True
 
 
-@bundle_router.put("/reports/{report_id}/dumps")
-def add_dumps(
-    report_id: ReportId,
-    caller: TokenHolder,
-    bundle: Annotated[bytes, Body(media_type=BYTES, description="A tar file")],
-    context: ServiceContext,
+@bundle_router.put("/reports/{report_id}/dumps", openapi_extra=described("A tar file"))
+async def add_dumps(
+    request: Request, report_id: ReportId, caller: TokenHolder, context: ServiceContext
 ) -> bool:
     """Store the raw dumps that belong to a report. The service never opens them."""
-    path = context.bundle_path(report_id)
-    with context.database.transaction() as session:
-        attempt = _own_attempt(session, caller, report_id)
-        if attempt is None:
-            raise HTTPException(409, "this node has sent no such report")
-        if not path.exists():
-            attempt.evidence_bytes += len(bundle)
-    with atomic_write(path, durable=True) as file:
-        file.write(bundle)
+    await run_in_threadpool(_require_own_report, context, caller, report_id)
+    # The body goes to the disk as it comes. A slow sender holds neither memory nor a thread.
+    draft = atomic_write(context.bundle_path(report_id), durable=True)
+    async with contextmanager_in_threadpool(draft) as file:
+        async for chunk in chunks_of(request):
+            await run_in_threadpool(file.write, chunk)
+        if not file.tell():
+            raise invalid_body("the body is empty")
+        await run_in_threadpool(_count_bundle, context, caller, report_id, file.tell())
     return True
 
 
@@ -180,7 +184,7 @@ def who_am_i(caller: TokenHolder) -> str:
 
 def _parse(compressed: bytes, kind: type[Model]) -> Model:
     try:
-        return kind.model_validate_json(_decompress(compressed))
+        return kind.model_validate(load_body(_decompress(compressed)))
     except ValidationError as error:
         raise invalid_body(first_problem(error)) from error
 
@@ -199,6 +203,22 @@ def _decompress(compressed: bytes) -> bytes:
     except zstandard.ZstdError as error:
         raise HTTPException(422, "a report must be JSON compressed with zstd") from error
     return text
+
+
+def _require_own_report(context: Context, caller: Caller, report_id: str) -> None:
+    with context.database.reading() as session:
+        if _own_attempt(session, caller, report_id) is None:
+            raise HTTPException(409, _NO_SUCH_REPORT)
+
+
+def _count_bundle(context: Context, caller: Caller, report_id: str, size: int) -> None:
+    """Add a report's raw dumps to the size of its attempt's evidence, unless they came before."""
+    with context.database.transaction() as session:
+        attempt = _own_attempt(session, caller, report_id)
+        if attempt is None:  # The report was replaced or pruned during the upload.
+            raise HTTPException(409, _NO_SUCH_REPORT)
+        if not context.bundle_path(report_id).exists():
+            attempt.evidence_bytes += size
 
 
 def _own_attempt(session: Session, caller: Caller, report_id: str) -> AttemptRow | None:
