@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
+import zstandard
+
 from benchmarks import fleet
-from benchmarks.cluster import WORLD, dumps_of_node, node_request, send_all
 from benchmarks.measure import Row, duration, floor, memory_row
-from benchmarks.serving import incidents, running_service
+from benchmarks.serving import incidents, node_request, peak_megabytes, running_service, send_all
 from tests.support.waiting import eventually
 from triage.client import Client
 from triage.model.admin_api import Stall, StallReport
@@ -16,8 +18,11 @@ from triage.model.facts.dump import Frame, RankDump
 from triage.model.facts.stack import RankStack
 from triage.model.snapshot import Effort, RunningAttempt, Snapshot, SnapshotReport, WatchedRank
 from triage.model.watch_times import DEFAULT_WAIT_S
+from triage.readers.dumps.reader import digest
 from triage.service.credentials import Credentials
+from triage.util.ranges import fold_ranks, fold_strides
 
+WORLD = 16384
 TARGET_S = 15
 _STUCK_IN = Frame("load_batch", "/work/train.py", 77)
 _STILL = Effort(span_s=20, cpu_s=0, other_threads_cpu_s=0, io_bytes=0, stack_count=1)
@@ -31,7 +36,7 @@ def quiet_fleet(root: Path, world: int = WORLD) -> Iterator[Row]:
         credentials = Credentials(settings.service)
         admin = Client(settings, "admin")
         requests = [
-            node_request(credentials, report.snapshot.node, "/v1/snapshots", report)
+            node_request(credentials, report.snapshot.node, "/v1/snapshots", _compressed(report))
             for report in _reports(world)
         ]
         first_sent_at = time.perf_counter()
@@ -39,7 +44,7 @@ def quiet_fleet(root: Path, world: int = WORLD) -> Iterator[Row]:
         last_stored_at = time.perf_counter()
         [stall] = eventually(lambda: admin.get("/stalls", list[Stall]), 300)
         seconds = time.perf_counter() - last_stored_at
-        megabytes = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 977
+        megabytes = peak_megabytes(pid)
         time.sleep(5)  # A second verdict would come by then.
         assert admin.get("/stalls", list[Stall]) == [stall] and incidents(settings) == []
         verdict = admin.get(f"/stalls/{stall.id}", StallReport).verdict
@@ -60,7 +65,7 @@ def _reports(world: int) -> Iterator[SnapshotReport]:
     attempt = RunningAttempt(job_id="1", restart=0, user="u", started_at=now - 3600)
     for index in range(world // fleet.TP):
         node = fleet.host_of(index * fleet.TP)
-        dumps = dumps_of_node(index, world)
+        dumps = _dumps_of_node(index, world)
         snapshot = Snapshot(
             node=node,
             world=f"{world}/29500",
@@ -73,6 +78,34 @@ def _reports(world: int) -> Iterator[SnapshotReport]:
             stacks=[_stack(dump, node, now) for dump in dumps],
         )
         yield SnapshotReport(attempt=attempt, snapshot=snapshot)
+
+
+def _compressed(report: SnapshotReport) -> bytes:
+    return zstandard.compress(report.model_dump_json(exclude_none=True).encode())
+
+
+@cache
+def _digest(part: int, world: int) -> RankDump:
+    return digest(fleet.dump(part, world), "")
+
+
+@cache
+def _folded(members: range) -> str:
+    return fold_strides(fold_ranks(members))
+
+
+def _dumps_of_node(index: int, world: int) -> list[RankDump]:
+    """The digests of one node's dumps, in the large job whose rank fleet.CULPRIT has stalled."""
+    dumps = []
+    for rank in range(index * fleet.TP, (index + 1) * fleet.TP):
+        own, like = fleet.groups_of(rank, world), _digest(fleet.part_of(rank), world)
+        groups = [
+            g._replace(name=own[g.desc][0], members=_folded(own[g.desc][1])) for g in like.groups
+        ]
+        dumps.append(
+            like.model_copy(update={"rank": rank, "source": f"rank_{rank}", "groups": groups})
+        )
+    return dumps
 
 
 def _watched(rank: int) -> WatchedRank:
