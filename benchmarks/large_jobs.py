@@ -58,7 +58,8 @@ def service(root: Path) -> Iterator[Row]:
             now_s.append(_cost(root, ours[world], REPOSITORY).cpu_s)
             before_s.append(_cost(root, theirs[world], release).cpu_s)
         work = f"the service's processor time, from the reports of {world:,} ranks to the verdict"
-        yield time_row(work, median(now_s), "release 0.1", median(before_s), at_most=1 / 3)
+        row = time_row(work, median(now_s), "release 0.1", median(before_s), at_most=1 / 3)
+        yield row._replace(target="at most a third")
     for form in ("compressed", "plain"):
         yield _growth_row(form, ours, theirs)
 
