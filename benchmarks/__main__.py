@@ -6,16 +6,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import agent, analyze, busy, cluster, healing, history, quiet_fleet
+from benchmarks import agent, analyze, busy, cluster, healing, history, large_jobs, quiet_fleet
 from benchmarks.live import alarms, overhead
 
 PARTS = [
     analyze.dumps,
+    analyze.against_torchfrtrace,
     analyze.more_dumps,
     cluster.hooks,
     agent.idle_agent,
     agent.fault_to_drain,
-    cluster.service,
+    large_jobs.service,
+    large_jobs.largest_job,
     quiet_fleet.quiet_fleet,
     busy.healthy_jobs,
     history.history_on_sqlite,

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from triage.model.actions.burn_in import BurnInOutcome, BurnInTest
 from triage.model.actions.jobs import JobVerb
-from triage.model.fields import Name
+from triage.model.fields import Items, Name
 from triage.model.policy import Guard, HostEventKind, Rule
 from triage.model.verdict import Cause, Verdict
 from triage.util.ranges import MAX_RANKS
@@ -104,7 +104,7 @@ class AdminCommand(BaseModel):
     """An admin's change to the quarantine list. It applies to all of its hosts or to none."""
 
     verb: AdminVerb
-    hosts: Annotated[list[Name], Field(min_length=1, max_length=MAX_RANKS)]
+    hosts: Annotated[Items[Name], Field(min_length=1, max_length=MAX_RANKS)]
     cluster: Name | None = None
     note: Annotated[str, Field(max_length=200)] = ""
 

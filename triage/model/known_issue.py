@@ -4,18 +4,20 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
+from triage.model.fields import FewUnknownFields
+
 Text = Annotated[str, Field(min_length=1, max_length=1000)]
 IssueCause = Literal["misconfiguration", "hardware_fault", "network_fault", "rank_died", "gpu_hang"]
 
 
-class DeadEnd(BaseModel, extra="forbid", frozen=True):
+class DeadEnd(FewUnknownFields, BaseModel, extra="forbid", frozen=True):
     """Something that people try against an issue, and why it does not help."""
 
     action: Text
     why: Text
 
 
-class KnownIssue(BaseModel, extra="forbid", frozen=True):
+class KnownIssue(FewUnknownFields, BaseModel, extra="forbid", frozen=True):
     id: Annotated[str, Field(min_length=1, max_length=200)]
     patterns: Annotated[list[Text], Field(min_length=1, max_length=20)]
     sample: Text

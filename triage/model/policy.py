@@ -8,6 +8,7 @@ from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from triage.model.fields import FewUnknownFields, Items
 from triage.util.errors import TriageError
 from triage.util.ranges import unfold_hosts
 
@@ -30,14 +31,14 @@ def _host_range(folded: str) -> str:
     return folded
 
 
-class Policy(BaseModel, extra="forbid", frozen=True):
+class Policy(FewUnknownFields, BaseModel, extra="forbid", frozen=True):
     """The `[policy]` section of the settings. docs/settings.md describes each field."""
 
     mode: Literal["enforce", "observe"] = "enforce"
     max_quarantined_share: Annotated[float, Field(ge=0, le=1)] = 0.05
     max_drains_per_hour: Annotated[int, Field(ge=1)] = 10
-    exempt_hosts: list[Annotated[str, AfterValidator(_host_range)]] = []
-    exempt_partitions: list[str] = []
+    exempt_hosts: Items[Annotated[str, AfterValidator(_host_range)]] = []
+    exempt_partitions: Items[str] = []
     strikes: Annotated[int, Field(ge=2)] = 3
     strike_users: Annotated[int, Field(ge=2)] = 2  # One user's files never drain a node.
     strike_days: Annotated[float, Field(gt=0, le=30)] = 7

@@ -8,7 +8,7 @@ from triage.model.facts.gap import Gap
 from triage.node.watch.pulse_files import Pulse, PulseFiles
 from triage.readers.job_files import JobFileReader, Source
 from triage.readers.known_issues.catalogue import Catalogue
-from triage.util.ranges import fold_ranks
+from triage.util.ranges import fold_ranks, fold_strides
 
 _ANSWER_TIME_LIMIT_S = 4
 
@@ -47,4 +47,4 @@ def _with_members(group: Group, pulse: Pulse) -> Group:
     members = pulse.members.get(group.name, [])
     if group.members or pulse.rank not in members:
         return group
-    return group._replace(members=fold_ranks(members))
+    return group._replace(members=fold_strides(fold_ranks(members)))

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import zstandard
 from pydantic import ValidationError
+from pydantic_core import from_json
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
@@ -28,11 +29,11 @@ class StoredSnapshot(NamedTuple):
     body: bytes
 
     def parse(self) -> Snapshot:
-        text = zstandard.ZstdDecompressor().stream_reader(self.body).read()
+        content = from_json(zstandard.ZstdDecompressor().stream_reader(self.body).read())
         try:
-            snapshot = SnapshotReport.model_validate_json(text).snapshot
+            snapshot = SnapshotReport.model_validate(content).snapshot
         except ValidationError as error:  # Only its outline was checked when it came.
-            snapshot = Snapshot(**dict(SnapshotReportOutline.model_validate_json(text).snapshot))
+            snapshot = Snapshot(**dict(SnapshotReportOutline.model_validate(content).snapshot))
             why = f"could not be read ({printable(first_problem(error))})"
             snapshot.gaps.append(Gap(what=f"the dumps and stacks from {self.node}", why=why))
         facts: list[RankDump | RankStack] = [*snapshot.dumps, *snapshot.stacks]

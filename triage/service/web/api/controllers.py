@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query
 from triage.model.actions.burn_in import BurnInOrder, BurnInReport
 from triage.model.actions.jobs import JobAction, JobOutcome
 from triage.model.admin_api import PublishedVerdict, Quarantine
+from triage.model.fields import Items
 from triage.model.node_report import AttemptEnded
 from triage.model.scheduler import Action, NodeName, NodeState, Outcome
 from triage.service import actions
@@ -35,7 +36,7 @@ def announce(caller: TokenHolder, ended: AttemptEnded, context: ServiceContext) 
 
 
 @router.post("/nodes")
-def tell_nodes(caller: TokenHolder, nodes: list[NodeState], context: ServiceContext) -> bool:
+def tell_nodes(caller: TokenHolder, nodes: Items[NodeState], context: ServiceContext) -> bool:
     """Record the state of every node of the cluster."""
     with context.database.transaction() as session:
         reconcile.follow_scheduler(context, session, caller.cluster, nodes)
