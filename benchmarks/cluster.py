@@ -36,7 +36,7 @@ def hooks(root: Path) -> Iterator[Row]:
 
         seconds = [_epilog_with_dumps(root, job) for job in range(20, 25)]
         eight = fleet.write(root / "eight", 512, range(8))
-        floor_s = median(floor(eight) for _ in range(9))
+        floor_s = median(floor(eight, collect_garbage=True) for _ in range(9))
         work = "an Epilog with 8 dumps, until its report is acknowledged"
         yield time_row(work, median(seconds), "unpickling", floor_s, at_most=15)
 

@@ -31,7 +31,9 @@ _IDLE_THREAD = tuple(Frame("wait", "/usr/lib/python3.11/threading.py", 300 + n) 
 
 
 def quiet_fleet(root: Path, world: int = WORLD) -> Iterator[Row]:
-    floor_s = floor(fleet.write(root / "sample", world, range(0, world, 32))) * 32
+    floor_s = (
+        floor(fleet.write(root / "sample", world, range(0, world, 32)), collect_garbage=True) * 32
+    )
     with running_service(root) as (settings, pid):
         credentials = Credentials(settings.service)
         admin = Client(settings, "admin")

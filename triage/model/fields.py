@@ -64,6 +64,7 @@ Name = Annotated[str, Field(pattern=NAME_PATTERN)]  # Of a host, a pod, a cluste
 # On Kubernetes a job's id is `namespace/name`.
 JobId = Annotated[str, Field(pattern=r"^(?:[a-z0-9-]{1,63}/)?" + NAME_PATTERN[1:])]
 Line = Annotated[str, Field(max_length=1000)]
+GpuCount = Annotated[int, Field(gt=0, lt=1 << 24)]
 Timestamp = Annotated[float, Field(ge=0, lt=1e11)]
 
 

@@ -16,7 +16,7 @@ from triage.model.facts.log import SIGNS_OF_A_HANG, LogLine
 from triage.model.facts.log_file import LogFile
 from triage.model.facts.scheduler import SchedulerFacts
 from triage.model.facts.stack import RankStack
-from triage.model.fields import FAIL_FAST, AsArray, Items, JobId, Line, Name, Timestamp
+from triage.model.fields import FAIL_FAST, AsArray, GpuCount, Items, JobId, Line, Name, Timestamp
 from triage.model.known_issue import KnownIssue
 from triage.model.verdict import Verdict
 from triage.util.ranges import MAX_RANKS
@@ -80,6 +80,8 @@ class NodeReport(BaseModel):
     job: JobFacts
     host: HostFacts
     scheduler: SchedulerFacts = SchedulerFacts()
+    gpus: GpuCount | None = None  # The job's on this node, if the scheduler told the node.
+    start_up_s: Timestamp | None = None  # From the job's start to its first collective here.
 
     @property
     def notable(self) -> bool:
@@ -128,5 +130,6 @@ class AttemptEnded(BaseModel):
     nodes: Annotated[Items[Name], Field(max_length=MAX_RANKS)]
     # Each pod's node.
     pods: Annotated[dict[Name, Name], FAIL_FAST, Field(max_length=MAX_RANKS)] = {}
+    gpus: GpuCount | None = None  # On all of its nodes together.
     # An attempt is announced again if the scheduler learns more, such as that a node was lost.
     scheduler: SchedulerFacts = SchedulerFacts()

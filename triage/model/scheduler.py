@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Protocol
 
 from pydantic import BaseModel, Field
 
-from triage.model.fields import Items, Line, Name
+from triage.model.fields import GpuCount, Items, Line, Name
 from triage.model.node_report import AttemptEnded
 
 # The reason of each of our drains begins with this. That is how we tell them from other people's.
@@ -27,6 +27,7 @@ class NodeState(NodeName):
     partitions: Items[Line] = []
     has_jobs: bool = False  # False too if the scheduler does not say.
     redrained: Line = ""  # When and why the Scheduler put our drain back after a tool undid it.
+    gpus: GpuCount | None = None
 
     @property
     def drained_by_us(self) -> bool:

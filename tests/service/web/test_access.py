@@ -61,7 +61,7 @@ def test_every_route_of_the_api_refuses_a_caller_with_no_token(site):
         for method in methods
         if path.startswith("/v1")
     ]
-    assert len(routes) == 38
+    assert len(routes) == 40
     assert {site.request(*route).status_code for route in routes} == {401}
 
 

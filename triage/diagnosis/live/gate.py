@@ -30,6 +30,12 @@ def is_overdue(world: World) -> bool:
     )
 
 
+def first_timeout_s(world: World) -> float:
+    """Return the shortest timeout of the operations that the ranks wait in."""
+    timeouts_ms = (_timeout_ms(waiter, dump) for waiter, dump in _waiters(world))
+    return min(timeouts_ms, default=DEFAULT_TIMEOUT_MS) / 1000
+
+
 def is_plainly_a_pause(world: World) -> bool:
     """Give the common answer without the graph: some wait is for a rank that may go on.
 

@@ -30,6 +30,7 @@ class Hang(BaseModel):
     # `overdue`: somebody works, or may, but has kept the others waiting past the longer limit.
     reason: Literal["still", "overdue"]
     waited_s: float
+    timeout_s: float = 0  # How long the ranks would wait before torch ends the job.
     # Where the job stands. If it resumes, the caller passes this to `judge` as a known pause.
     place: str
     seen_at: dict[int, float]  # When each rank that takes part was seen quiet, by its own clock.
@@ -149,6 +150,7 @@ def _judge_world(
         verdict=verdict,
         reason=reason,
         waited_s=max(waits_s),
+        timeout_s=gate.first_timeout_s(world),
         place=place,
         seen_at=seen_at,
         watchers=frozenset((snapshot.node, snapshot.pod) for snapshot in snapshots),

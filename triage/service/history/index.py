@@ -6,6 +6,7 @@ from collections.abc import Collection
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
+from triage.diagnosis.live.judge import Hang
 from triage.model.fields import NAME_PATTERN
 from triage.model.stats import Side
 from triage.model.verdict import Verdict
@@ -96,4 +97,4 @@ def _saved_s(
     was_ended_by_us = bool(actions.find(session, actions.HAS_BEGUN, stall_id=stall.id))
     if not (was_ended_by_us or times.was_cancelled):
         return 0
-    return max(600 - hung_s, 0)
+    return max(Hang.model_validate_json(stall.hang).timeout_s - hung_s, 0)

@@ -65,12 +65,19 @@ class Intake:
             self._session.execute(delete(ReportRow).filter_by(id=earlier.id))
         self._session.add(
             ReportRow(
-                id=report.id, attempt_id=row.id, node=report.node, alert_only=alert_only, body=body
+                id=report.id,
+                attempt_id=row.id,
+                node=report.node,
+                alert_only=alert_only,
+                gpus=report.gpus,
+                body=body,
             )
         )
         roll_call.add(report.node, StoredReport(report.id, alert_only))
         row.notable |= report.notable
         row.evidence_bytes += len(body)
+        if report.start_up_s is not None:  # The first collective waits for the last node.
+            row.start_up_s = max(row.start_up_s or 0, report.start_up_s)
         self._end_running(row, attempt)
         self._schedule_analysis(row)
         return row
@@ -106,6 +113,7 @@ class Intake:
         row.allows = ended.allows
         row.nodes = ended.nodes
         row.pods = ended.pods
+        row.gpus = ended.gpus
         on_one_clock = row.key or _overlaps(row, attempt)
         reported_start = row.started_at if on_one_clock else attempt.started_at
         row.started_at = min(reported_start, attempt.started_at)

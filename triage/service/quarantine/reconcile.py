@@ -3,6 +3,7 @@
 The controller asks for pending actions, reports what came of each, and lists the nodes' states.
 """
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from triage.model.scheduler import REASON_PREFIX, Action, NodeState, Outcome
@@ -45,6 +46,8 @@ def apply_outcome(context: Context, session: Session, cluster: str, outcome: Out
         _finish_drain(session, row, outcome, now)
     else:
         _finish_release(session, row, outcome, now)
+        if outcome.result == "held_by_other":
+            alarms.host_is_still_out(context, session, row, outcome.detail)
     messages.update(context, session, row)
 
 
@@ -65,6 +68,7 @@ def follow_scheduler(
     )
     session.merge(listing)
     by_name = {node.name: node for node in nodes}
+    _note_gpus(session, cluster, by_name)
     for row in entries.open_rows(session, cluster):
         node = by_name.get(row.host)
         if node is None:
@@ -84,6 +88,14 @@ def follow_scheduler(
             row.note = node.redrained
             entries.audit(context, session, entries.POLICY, "drain", row, row.note)
             alarms.host_redrained(context, session, row)
+
+
+def _note_gpus(session: Session, cluster: str, nodes: dict[str, NodeState]) -> None:
+    """Give each entry its host's number of GPUs, once. The host may later leave the cluster."""
+    uncounted = select(QuarantineRow.id, QuarantineRow.host).filter_by(cluster=cluster, gpus=None)
+    for entry_id, host in session.execute(uncounted).all():
+        if host in nodes and nodes[host].gpus:
+            session.get_one(QuarantineRow, entry_id).gpus = nodes[host].gpus
 
 
 def _for_controller(action: ActionRow, row: QuarantineRow) -> Action:
