@@ -47,7 +47,8 @@ def test_no_read_takes_the_write_lock_and_no_writer_waits_for_a_read(site):
 
     with database.reading() as reader:
         before = reader.scalars(select(AttemptRow.job_id)).all()
-        assert site.alert("n2")
+        site.alert("n2")
+        assert site.states() == {"n4": "drained", "n2": "proposed"}
         assert reader.scalars(select(AttemptRow.job_id)).all() == before == ["1"]
         with pytest.raises(DBAPIError, match=r"read.?only"):
             reader.execute(delete(AttemptRow))

@@ -18,10 +18,15 @@ WEDNESDAY = datetime(2030, 1, 9, tzinfo=UTC).timestamp()
 def stalled_at(at, culprit=2):
     """Return each node's facts about a job whose last collective was at that time."""
 
+    dumps = dumps_when_stalled(culprit)
+    done = [e.created_ns for dump in dumps.values() for e in dump.entries if e.state == "done"]
+    later_ns = int(at * 1e9) - max(done)
+
     def facts(node):
-        dump = dumps_when_stalled(culprit)[NODES.index(node)]
-        entries = [entry._replace(created_ns=int(at * 1e9)) for entry in dump.entries]
-        return JobFacts(dumps=[dump.model_copy(update={"entries": Entries.of(entries)})])
+        dump = dumps[NODES.index(node)]
+        entries = [each._replace(created_ns=each.created_ns + later_ns) for each in dump.entries]
+        moved = {"entries": Entries.of(entries), "written_ns": int((at + 600) * 1e9)}
+        return JobFacts(dumps=[dump.model_copy(update=moved)])
 
     return facts
 
