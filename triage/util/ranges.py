@@ -23,15 +23,11 @@ _MUST_ASCEND = f"ranks must ascend and stay below {MAX_RANKS}"
 
 def fold_ranks(ranks: Iterable[int]) -> str:
     """Return the ranks as ascending ranges, such as `0-3,7`."""
-    runs: list[range] = []
-    ascending = sorted(set(ranks))
-    start = 0
-    for index, rank in enumerate(ascending):
-        is_last = index + 1 == len(ascending)
-        if is_last or ascending[index + 1] != rank + 1:
-            runs.append(range(ascending[start], rank + 1))
-            start = index + 1
-    return ",".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
+    members = set(ranks)
+    firsts = sorted([rank for rank in members if rank - 1 not in members])
+    lasts = sorted([rank for rank in members if rank + 1 not in members])
+    runs = zip(firsts, lasts, strict=True)
+    return ",".join([str(first) if first == last else f"{first}-{last}" for first, last in runs])
 
 
 def rank_runs(folded: str) -> list[range]:

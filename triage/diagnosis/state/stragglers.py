@@ -1,6 +1,7 @@
 """Ranks that are steadily the last to arrive. That slows a job, but is never why it hung."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from operator import itemgetter, sub
@@ -88,6 +89,8 @@ def _in_group(
         return _by_shared_clocks(group, sites, hosts, least_ms)
 
     origin = sites[0][-1]
+    if timed and len(sample) == len(memberships) and _spread_ms(took_ms) < least_ms:
+        return []  # As in most small groups, nobody waited long enough for anyone to be late.
     suspects = _ever_late(memberships, compared, took_ms, least_ms) if timed else memberships
     if not suspects:
         return []
@@ -109,6 +112,14 @@ def _in_group(
                 found.append(Straggler(op, median(site.values()) - offset))
                 break
     return found if 2 * len(found) <= len(memberships) else []
+
+
+def _spread_ms(took_ms: list[tuple[int, ...]]) -> float:
+    """Return how far the times are apart at most, or infinity if some rank lacks them."""
+    if not all(took_ms):
+        return math.inf
+    distinct = set().union(*took_ms)
+    return max(distinct) - min(distinct)
 
 
 def _ever_late(

@@ -1,6 +1,7 @@
 """Make the report's tables of each group's last collectives, with the odd calls marked."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import NamedTuple
 
 from triage.diagnosis.finding import Ranks
@@ -14,8 +15,6 @@ from triage.util.ranges import fold_ranks
 _MOST_GROUPS = 6
 _MOST_SEQS = 4
 _MOST_LANES = 6
-# By the ids of a call and of its stacks, which ranks share, and by whether the call is odd.
-_Labels = dict[tuple[int, int, bool], str]
 
 
 class _Calls(NamedTuple):
@@ -65,10 +64,10 @@ def _history(group: ProcessGroup, odd: OddCalls) -> GroupHistory:
     # A rank with only a timeout line gets a lane if that line shows an odd call.
     members = group.with_dumps | {op.rank: op.membership for op in odd_here}
     alike: dict[_Calls, list[int]] = defaultdict(list)
-    labels: _Labels = {}
-    for rank, membership in members.items():
-        cells = tuple([_cell(membership, seq, odd, labels) for seq in seqs])
-        alike[_Calls(cells, tuple(marks.get(rank, ())))].append(rank)
+    for same in _sets_with_one_lane(group, members, marks.keys()):
+        cells = tuple([_cell(same[0], seq, odd) for seq in seqs])
+        ranks = [membership.trace.rank for membership in same]
+        alike[_Calls(cells, tuple(marks.get(ranks[0], ())))] += ranks
     shown = _lanes_to_show(alike)
     return GroupHistory(
         group=phrases.group_name(group),
@@ -81,9 +80,21 @@ def _history(group: ProcessGroup, odd: OddCalls) -> GroupHistory:
     )
 
 
+def _sets_with_one_lane(
+    group: ProcessGroup, members: dict[int, Membership], marked: Collection[int]
+) -> list[list[Membership]]:
+    """Sort the members into sets whose cells must be equal. A marked rank is a set by itself."""
+    first_alike = {membership: same[0] for same in group.alike for membership in same}
+    sets: dict[object, list[Membership]] = defaultdict(list)
+    for rank, membership in members.items():
+        sets[rank if rank in marked else first_alike.get(membership, rank)].append(membership)
+    return list(sets.values())
+
+
 def _last_seqs(group: ProcessGroup) -> list[int]:
     """Return the collectives around the first one that some member did not finish."""
-    active = [membership for membership in group.with_dumps.values() if membership.positions]
+    one_of_each = (same[0] for same in group.alike if not same[0].trace.is_logged)
+    active = [membership for membership in one_of_each if membership.positions]
     first_unfinished = min(_stopped_at(membership) for membership in active)
     last = min(first_unfinished + 1, max(max(membership.positions) for membership in active))
     window = range(last - _MOST_SEQS + 1, last + 1)
@@ -102,18 +113,14 @@ def _lanes_to_show(alike: dict[_Calls, list[int]]) -> list[_Calls]:
     return lanes
 
 
-def _cell(membership: Membership, seq: int, odd: OddCalls, labels: _Labels) -> tuple[str, str]:
+def _cell(membership: Membership, seq: int, odd: OddCalls) -> tuple[str, str]:
     op = membership.at(seq)
     if op is None and membership.trace.is_logged:
         return "", "no dump"
     if op is None:
         return "", "finished" if membership.has_finished(seq) else "not reached"
     is_stuck = op.unfinished or op == op.trace.first_pending
-    is_odd = op in odd
-    key = (id(op.call), id(op.trace.dump.stacks), is_odd)
-    if key not in labels:
-        labels[key] = _label(op, is_odd)
-    return labels[key], "unfinished" if is_stuck else "finished"
+    return _label(op, op in odd), "unfinished" if is_stuck else "finished"
 
 
 def _label(op: Op, is_odd: bool) -> str:

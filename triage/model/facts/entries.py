@@ -26,7 +26,8 @@ UNFINISHED = ("queued", "started", "failed")
 UNTIMED = -(1 << 63)  # Stands for None in the column `took_ms`.
 
 _DONE = bytes([STATES.index("done")])
-_UNFINISHED = re.compile(b"[%s]" % bytes(map(STATES.index, UNFINISHED)))
+_UNFINISHED_STATES = bytes(map(STATES.index, UNFINISHED))
+_UNFINISHED = re.compile(b"[%s]" % _UNFINISHED_STATES)
 _KNOWN_STATES = bytes(range(len(STATES)))
 _NUMBER_BYTES = 8
 _DAMAGED = "the entries are damaged"
@@ -101,6 +102,12 @@ class Entries:
         """The index of the first entry that is queued, started or failed."""
         found = _UNFINISHED.search(self.states)
         return found.start() if found else None
+
+    @property
+    def last_finished(self) -> int | None:
+        """The index of the last entry that is done or retired."""
+        up_to_it = self.states.rstrip(_UNFINISHED_STATES)
+        return len(up_to_it) - 1 if up_to_it else None
 
     def __len__(self) -> int:
         return len(self.states)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from triage.model.evidence import Evidence
 from triage.model.facts.dump import RankDump
-from triage.model.facts.entries import UNFINISHED
 from triage.model.stats import GpuSource
 from triage.readers.job_log.c10d import stated_timeout_s
 from triage.service.live.endings import has_completed, was_cancelled
@@ -80,7 +79,5 @@ def _last_finished_ns(dump: RankDump) -> int | None:
 
     No collective finishes before its last rank has begun it, so the latest of these is close.
     """
-    for index in reversed(range(len(dump.entries))):
-        if (entry := dump.entries[index]).state not in UNFINISHED:
-            return entry.created_ns
-    return None
+    last = dump.entries.last_finished
+    return None if last is None else dump.entries.created_ns[last]
