@@ -55,7 +55,8 @@ class Credentials:
         except OSError as error:
             problem = f"cannot use service.data_dir ({data_dir}): {error.strerror}"
             raise TriageError(problem) from error
-        self._secret = read_token(path, "the service's secret").encode()
+        secret = read_token(path, "the service's secret").encode()
+        self._keyed = hmac.new(secret, digestmod="sha256")
 
     def sign(self, caller: Caller, serial: str = "", expires_at: int | None = None) -> Token:
         claim = ":".join(caller)
@@ -108,7 +109,10 @@ class Credentials:
         return self._sign(f"cookie {cookie}")
 
     def _sign(self, claim: str) -> str:
-        return hmac.digest(self._secret, claim.encode(errors="replace"), "sha256").hex()[:40]
+        # `hmac.digest` would release the GIL, and every request would wait to get it back.
+        signature = self._keyed.copy()
+        signature.update(claim.encode(errors="replace"))
+        return signature.hexdigest()[:40]
 
 
 def same_secret(given: str, expected: str) -> bool:

@@ -8,6 +8,8 @@ that a crash loses is made again by the node's next heartbeat.
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from types import SimpleNamespace
+from typing import cast
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -15,7 +17,7 @@ from sqlalchemy.orm import Session
 from triage.model.node_health import Heartbeat
 from triage.service.clock import Clock
 from triage.service.credentials import Token
-from triage.service.store.database import Database
+from triage.service.store.database import Database, upsert_into
 from triage.service.store.tables import ClusterRow, NodeRow
 from triage.service.tokens import store_last_uses
 
@@ -25,6 +27,7 @@ _TOKEN_USE_PRECISION_S = 600
 # Anyone can cause a refusal, so only this many wait to be stored.
 _MAX_REFUSALS = 20_000
 _NAMES_PER_QUERY = 1000
+_NODE_COLUMNS = NodeRow.__table__.columns.keys()
 
 _Change = Callable[[NodeRow], None]
 
@@ -70,8 +73,10 @@ class Notes:
 
     def store(self, session: Session) -> None:
         for cluster, by_node in self.by_cluster.items():
-            for row in _node_rows(session, cluster, by_node):
-                self.apply_to(row)
+            nodes = _node_values(session, cluster, by_node)
+            for node in nodes:
+                self.apply_to(cast(NodeRow, node))
+            _store_node_values(session, nodes)
         if self.used_tokens:
             store_last_uses(session, self.used_tokens)
 
@@ -191,13 +196,25 @@ def _on_listed_nodes(
             yield name, node, change
 
 
-def _node_rows(session: Session, cluster: str, names: Collection[str]) -> list[NodeRow]:
-    """Return these nodes' rows, and add those that are missing."""
+def _node_values(session: Session, cluster: str, names: Collection[str]) -> list[SimpleNamespace]:
+    """Return the columns of these nodes' rows, with blank ones for a node that has no row yet.
+
+    They are plain objects, since the ORM's own take several times as long to make and to store.
+    """
     ordered = list(names)
-    rows: list[NodeRow] = []
+    stored: dict[str, dict[str, object]] = {}
     for start in range(0, len(ordered), _NAMES_PER_QUERY):
         among_names = NodeRow.name.in_(ordered[start : start + _NAMES_PER_QUERY])
-        rows += session.scalars(select(NodeRow).where(NodeRow.cluster == cluster, among_names))
-    missing = [NodeRow.blank(cluster, name) for name in set(names) - {row.name for row in rows}]
-    session.add_all(missing)
-    return rows + missing
+        rows = select(NodeRow.__table__).where(NodeRow.cluster == cluster, among_names)
+        stored |= {row.name: row._asdict() for row in session.execute(rows)}
+    blank_row = NodeRow.blank(cluster, "")
+    blank = {column: getattr(blank_row, column) for column in _NODE_COLUMNS}
+    return [SimpleNamespace(**stored.get(name) or blank | {"name": name}) for name in ordered]
+
+
+def _store_node_values(session: Session, nodes: list[SimpleNamespace]) -> None:
+    insert = upsert_into(session, NodeRow)
+    keys = ("cluster", "name")
+    newer = {column: insert.excluded[column] for column in _NODE_COLUMNS if column not in keys}
+    upsert = insert.on_conflict_do_update(index_elements=keys, set_=newer)
+    session.connection().execute(upsert, [vars(node) for node in nodes])

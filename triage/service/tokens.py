@@ -139,7 +139,8 @@ def store_last_uses(session: Session, used_at: Mapping[Token, float]) -> None:
     rows = [_columns(token) | {"last_used_at": at} for token, at in used_at.items()]
     insert = upsert_into(session, TokenRow)
     newer = {"last_used_at": insert.excluded.last_used_at}
-    session.execute(insert.on_conflict_do_update(index_elements=["id"], set_=newer), rows)
+    upsert = insert.on_conflict_do_update(index_elements=["id"], set_=newer)
+    session.connection().execute(upsert, rows)
 
 
 def _row_for(session: Session, token: Token) -> TokenRow:
