@@ -22,15 +22,18 @@ from triage.service.buttons import socket_mode
 from triage.service.clock import Clock
 from triage.service.context import Context
 from triage.service.incidents.batch_writer import BatchWriter
+from triage.service.incidents.parsed_reports import ParsedReports
 from triage.service.live.intake import SnapshotWriter
 from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
 from triage.service.web import errors
 from triage.service.web.access import AccessControl
 from triage.service.web.dependencies import requires
+from triage.service.web.http_protocol import BoundedHttp
 from triage.service.web.metrics import Metrics
 from triage.service.web.pages import sign_in
 from triage.service.web.routes import RULES
+from triage.service.web.shortcut import Shortcut
 from triage.settings.schema import ServiceSettings, Settings
 from triage.util.errors import TriageError
 from triage.util.log_format import start_logging
@@ -40,16 +43,19 @@ log = logging.getLogger(__name__)
 
 def create_app(context: Context, messenger: outbox.Messenger) -> FastAPI:
     """Return the whole service: the routes, and workers that run while it is served."""
+    kept = ParsedReports(context.clock)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with workers.running(context, messenger), socket_mode.listening(context):
+        with workers.running(context, messenger, kept), socket_mode.listening(context):
             yield
 
-    return create_api(context, lifespan)
+    return create_api(context, lifespan, kept)
 
 
-def create_api(context: Context, lifespan: Lifespan[FastAPI] | None = None) -> FastAPI:
+def create_api(
+    context: Context, lifespan: Lifespan[FastAPI] | None = None, kept: ParsedReports | None = None
+) -> FastAPI:
     """Return the routes behind their middleware, with no workers unless `lifespan` runs them."""
     # There is no /docs, because that page loads its scripts from a CDN.
     app = FastAPI(
@@ -60,14 +66,16 @@ def create_api(context: Context, lifespan: Lifespan[FastAPI] | None = None) -> F
         redoc_url=None,
     )
     app.state.context = context
-    app.state.batch_writer = BatchWriter(context)
+    app.state.batch_writer = BatchWriter(context, kept)
     app.state.snapshot_writer = SnapshotWriter(context)
     app.state.metrics = Metrics(context)
     for rule in RULES:
         app.include_router(rule.router, dependencies=[requires(rule.role)] if rule.role else [])
-    for kind in (RequestValidationError, HTTPException, sign_in.NotSignedIn, *errors.OUTAGES):
+    answered = (RequestValidationError, HTTPException, sign_in.NotSignedIn, *errors.OUTAGES)
+    for kind in answered:
         app.add_exception_handler(kind, errors.answer)
     # The middleware that is added last runs first, so refused requests are counted too.
+    app.add_middleware(Shortcut, rules=RULES, answered=answered)
     app.add_middleware(AccessControl, context=context, rules=RULES)
     app.add_middleware(app.state.metrics.count_responses)
     return app
@@ -100,6 +108,7 @@ def server(app: FastAPI, settings: ServiceSettings) -> uvicorn.Server:
     # There is no access log, because a report link is a secret.
     config = uvicorn.Config(
         app,
+        http=BoundedHttp,
         ssl_certfile=settings.tls_file,
         access_log=False,
         log_config=None,

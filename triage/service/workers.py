@@ -1,7 +1,7 @@
 """The service's background work, such as analysing, sending messages and pruning.
 
-Only the replica that holds the leader lock does it, so that nothing is done twice. The exception is
-storing sightings, which each replica gathers for itself.
+Only the replica that holds the leader lock does it, so that nothing is done twice. The exceptions
+look after what each replica gathers for itself: its sightings, and the reports that it has parsed.
 """
 
 import threading
@@ -15,6 +15,7 @@ from triage.service.context import Context
 from triage.service.healing import progress, stalled_jobs
 from triage.service.history import digest, restarts
 from triage.service.incidents import analysis
+from triage.service.incidents.parsed_reports import ParsedReports
 from triage.service.leader import LeaderLock
 from triage.service.live import judging
 from triage.service.notify import outbox
@@ -27,7 +28,9 @@ _SHUTDOWN_WAIT_S = 10
 
 
 @contextmanager
-def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
+def running(
+    context: Context, messenger: outbox.Messenger, kept: ParsedReports | None = None
+) -> Iterator[None]:
     """Run the workers while the block runs.
 
     Each has a thread of its own, so that a slow Slack never delays a verdict.
@@ -40,7 +43,7 @@ def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
 
     silence_poll_s = min(context.settings.service.report_deadline_s / 2, 30)
     threads = [
-        start("analysing", lambda: analysis.analyse_due(context, lock.held), 0.2),
+        start("analysing", lambda: analysis.analyse_due(context, lock.held, kept), 0.2),
         start("judging running jobs", lambda: judging.judge_due(context, lock.held), 0.5),
         start("deciding on stuck jobs", lambda: stalled_jobs.on_confirmed_stalls(context), 0.5),
         start("reviewing actions on jobs", lambda: progress.review(context), 2),
@@ -53,6 +56,8 @@ def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
         start("pruning", lambda: retention.prune(context), 600),
         start_periodic("storing sightings", lambda: _store_sightings(context), 1, stop=stop),
     ]
+    if kept:
+        threads.append(start_periodic("forgetting parsed reports", kept.forget_old, 10, stop=stop))
     yield
     stop.set()
     for thread in threads:

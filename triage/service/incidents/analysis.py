@@ -22,6 +22,7 @@ from triage.service.healing import ended_jobs
 from triage.service.history import costs, index
 from triage.service.incidents.attempt_evidence import StoredEvidence
 from triage.service.incidents.crash_loops import first_incident_of_loop
+from triage.service.incidents.parsed_reports import ParsedReports
 from triage.service.live.endings import LastAlarm
 from triage.service.notify import alarms
 from triage.service.notify.owners import tell_owner
@@ -33,7 +34,11 @@ _RETRY_S = 60
 log = logging.getLogger(__name__)
 
 
-def analyse_due(context: Context, is_leader: Callable[[], bool] = lambda: True) -> None:
+def analyse_due(
+    context: Context,
+    is_leader: Callable[[], bool] = lambda: True,
+    kept: ParsedReports | None = None,
+) -> None:
     """Analyse the attempts that are due, for as long as this replica is the leader."""
     with context.database.reading() as session:
         due = select(AttemptRow.id).where(AttemptRow.due_at <= context.clock.now())
@@ -42,7 +47,7 @@ def analyse_due(context: Context, is_leader: Callable[[], bool] = lambda: True) 
         if not is_leader():
             return
         try:
-            _analyse(context, attempt_id)
+            _analyse(context, attempt_id, kept)
         except OperationalError:
             raise  # The database is down. The attempt is still due when it is back.
         except Exception:  # One attempt must not hold up the rest.
@@ -51,7 +56,7 @@ def analyse_due(context: Context, is_leader: Callable[[], bool] = lambda: True) 
                 session.get_one(AttemptRow, attempt_id).due_at = context.clock.now() + _RETRY_S
 
 
-def _analyse(context: Context, attempt_id: int) -> None:
+def _analyse(context: Context, attempt_id: int, kept: ParsedReports | None) -> None:
     """Read the attempt's reports, diagnose them, and store the verdict.
 
     The diagnosis runs between two transactions, since it can take seconds for a large job.
@@ -60,7 +65,7 @@ def _analyse(context: Context, attempt_id: int) -> None:
         before = session.get_one(AttemptRow, attempt_id)
         stored = StoredEvidence.of(session, before)
         alarm = LastAlarm.of(session, before)
-    evidence = stored.assemble()
+    evidence = stored.assemble(kept)
     # If only an alarm has made the attempt due, its reports hold no sign of a hang to diagnose.
     post_mortem = _diagnose_safely(evidence) if before.notable else None
     outcome = alarm.outcome(evidence, post_mortem) if alarm else None

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from triage.model.evidence import Evidence
 from triage.model.facts.scheduler import SchedulerFacts
 from triage.service.incidents.merge_reports import merge_reports
+from triage.service.incidents.parsed_reports import ParsedReports
 from triage.service.store.tables import AttemptRow, ReportRow
 
 
@@ -29,9 +30,9 @@ class StoredEvidence(NamedTuple):
         bodies = list(session.scalars(reports.order_by(ReportRow.node)))
         return cls(bodies, attempt.nodes, attempt.pods, attempt.scheduler, attempt.notable)
 
-    def assemble(self) -> Evidence:
+    def assemble(self, kept: ParsedReports | None = None) -> Evidence:
         """Merge it. That can take seconds for a large job, so call this outside a transaction."""
-        evidence = merge_reports(self.bodies, self.nodes)
+        evidence = merge_reports(self.bodies, self.nodes, kept)
         evidence.pods = self.pods
         evidence.is_notable = self.is_notable
         if self.scheduler:

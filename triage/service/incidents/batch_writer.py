@@ -14,9 +14,12 @@ from triage.model.facts.log import SIGNS_OF_A_HANG
 from triage.model.node_report import JobFacts, NodeReport
 from triage.service.context import Context
 from triage.service.incidents.intake import Intake
+from triage.service.incidents.parsed_reports import ParsedReports
 from triage.service.quarantine import apply_policy, kernel_faults
 from triage.service.store.batches import Batches
 from triage.service.store.tables import ReportRow
+
+_NO_FACTS = JobFacts()
 
 
 class Upload(NamedTuple):
@@ -30,12 +33,16 @@ class Upload(NamedTuple):
 
 
 class BatchWriter(Batches[Upload, NodeReport]):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, kept: ParsedReports | None = None) -> None:
         super().__init__()
+        self._kept = kept
         self._context = context
 
     def _parse(self, upload: Upload) -> NodeReport:
-        return _without_bulk(upload.parse(upload.body))
+        report = upload.parse(upload.body)
+        if self._kept and self._kept.keep(upload.body, report):
+            return report
+        return _without_bulk(report)
 
     def _commit(self, parsed: list[tuple[Upload, NodeReport]]) -> None:
         with self._context.database.transaction() as session:
@@ -48,6 +55,7 @@ class BatchWriter(Batches[Upload, NodeReport]):
                 if report.id not in stored_ids:
                     stored_ids.add(report.id)
                     self._add(session, intake, upload, report)
+            intake.insert_reports()
 
     def _add(self, session: Session, intake: Intake, upload: Upload, report: NodeReport) -> None:
         context = self._context
@@ -58,6 +66,7 @@ class BatchWriter(Batches[Upload, NodeReport]):
             context, session, upload.cluster, report.node, report.host, attempt, upload.rebooted
         )
         if events:
+            intake.insert_reports()
             apply_policy.on_host_events(context, session, row, events)
 
 
@@ -68,9 +77,10 @@ def _without_bulk(report: NodeReport) -> NodeReport:
     """
     job = report.job
     signs = (line for line in job.lines if line.kind in SIGNS_OF_A_HANG)
-    report.job = JobFacts.model_construct(
-        dumps=job.dumps[:1],
-        lines=list(islice(signs, 1)),
-        issues=[issue for issue in job.issues if issue.fatal][:1],
-    )
-    return report
+    fatal = (issue for issue in job.issues if issue.fatal)
+    few = {
+        "dumps": job.dumps[:1],
+        "lines": list(islice(signs, 1)),
+        "issues": list(islice(fatal, 1)),
+    }
+    return report.model_copy(update={"job": _NO_FACTS.model_copy(update=few)})

@@ -7,7 +7,7 @@ also sets when the attempt is due, and analysis.py picks it up from there.
 from collections.abc import Collection
 
 import zstandard
-from sqlalchemy import delete, select
+from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from triage.model.facts.gap import Gap
@@ -43,6 +43,7 @@ class Intake:
         self._attempts_by_job: dict[tuple[str, str], list[AttemptRow]] = {}
         self._running_by_job: dict[tuple[str, str], list[RunningRow]] = {}
         self._roll_calls: dict[AttemptRow, RollCall] = {}
+        self._new_reports: dict[str, dict[str, object]] = {}  # Their columns, by id.
 
     def add_report(
         self,
@@ -54,7 +55,8 @@ class Intake:
     ) -> AttemptRow:
         """Store a report's compressed body, in place of the node's earlier one on the attempt.
 
-        `age_s` is how long ago the attempt ended, if the node has said so.
+        `age_s` is how long ago the attempt ended, if the node has said so. The caller must call
+        `insert_reports` before it commits.
         """
         attempt = dated(report.attempt, age_s, self._clock.now())
         row = self._attempt_for(cluster, attempt, report.node)
@@ -62,17 +64,16 @@ class Intake:
         if earlier := roll_call.report_of(report.node):
             if row.key and earlier.id > report.id:
                 return row  # The node's own amendment has overtaken this report.
+            self._new_reports.pop(earlier.id, None)
             self._session.execute(delete(ReportRow).filter_by(id=earlier.id))
-        self._session.add(
-            ReportRow(
-                id=report.id,
-                attempt_id=row.id,
-                node=report.node,
-                alert_only=alert_only,
-                gpus=report.gpus,
-                body=body,
-            )
-        )
+        self._new_reports[report.id] = {
+            "id": report.id,
+            "attempt_id": row.id,
+            "node": report.node,
+            "alert_only": alert_only,
+            "gpus": report.gpus,
+            "body": body,
+        }
         roll_call.add(report.node, StoredReport(report.id, alert_only))
         row.notable |= report.notable
         row.evidence_bytes += len(body)
@@ -81,6 +82,12 @@ class Intake:
         self._end_running(row, attempt)
         self._schedule_analysis(row)
         return row
+
+    def insert_reports(self) -> None:
+        """Write the reports that have been added so far, in one statement."""
+        if self._new_reports:
+            self._session.connection().execute(insert(ReportRow), list(self._new_reports.values()))
+            self._new_reports.clear()
 
     def add_alert(self, cluster: str, alert: FaultAlert) -> AttemptRow:
         """Store an alert as a report with no job files. A faulty node may never send its own.
@@ -94,7 +101,9 @@ class Intake:
         facts = JobFacts(gaps=[gap])
         report = NodeReport(node=alert.node, attempt=alert.attempt, job=facts, host=alert.host)
         body = zstandard.compress(report.model_dump_json(exclude_none=True).encode())
-        return self.add_report(cluster, report, body, age_s=0, alert_only=True)
+        row = self.add_report(cluster, report, body, age_s=0, alert_only=True)
+        self.insert_reports()
+        return row
 
     def add_ended(self, cluster: str, ended: AttemptEnded) -> None:
         """Record which nodes an attempt ran on, and count the job for each of them, once."""

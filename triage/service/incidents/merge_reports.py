@@ -12,11 +12,14 @@ from triage.model.facts.log import SIGNS_OF_A_HANG
 from triage.model.node_report import NodeReport
 from triage.readers.common_bugs.catalogue import common_bugs
 from triage.service.incidents.merge_logs import Logs
+from triage.service.incidents.parsed_reports import ParsedReports
 from triage.util.ranges import fold_hosts
 from triage.util.text import printable
 
 
-def merge_reports(bodies: Iterable[bytes], nodes: list[str] | None) -> Evidence:
+def merge_reports(
+    bodies: Iterable[bytes], nodes: list[str] | None, kept: ParsedReports | None = None
+) -> Evidence:
     """Merge compressed reports. `nodes` is the allocation, or None if it was never announced.
 
     A report from outside the allocation counts only if it has the attempt's key. Kubernetes'
@@ -27,8 +30,7 @@ def merge_reports(bodies: Iterable[bytes], nodes: list[str] | None) -> Evidence:
     reported = set()
     logs = Logs()
     for body in bodies:
-        text = zstandard.ZstdDecompressor().stream_reader(body).read()
-        report = NodeReport.model_validate(from_json(text))
+        report = (kept.take(body) if kept else None) or _parse(body)
         if not allocated or report.node in allocated or report.attempt.key:
             reported.add(report.node)
             _add(evidence, report)
@@ -49,6 +51,11 @@ def merge_reports(bodies: Iterable[bytes], nodes: list[str] | None) -> Evidence:
     if nodes is None:
         evidence.gaps.append(Gap(what="the job's nodes", why="the scheduler has not announced it"))
     return evidence
+
+
+def _parse(body: bytes) -> NodeReport:
+    text = zstandard.ZstdDecompressor().stream_reader(body).read()
+    return NodeReport.model_validate(from_json(text))
 
 
 def _add(evidence: Evidence, report: NodeReport) -> None:

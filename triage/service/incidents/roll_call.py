@@ -33,11 +33,11 @@ class RollCall:
     def report_of(self, node: str) -> StoredReport | None:
         if node not in self._senders and not self._has_read_all:
             self._has_read_all = True
-            self._reports = self._read()
+            self._reports = self._read() | self._reports  # Those added may not be inserted yet.
         return self._reports.get(node)
 
     def add(self, node: str, report: StoredReport) -> None:
-        """Note a report that has been added to the session, in place of any earlier one."""
+        """Note a report that intake has added, in place of any earlier one."""
         if self.report_of(node) is None:
             self._count += 1
         self._reports[node] = report
