@@ -20,7 +20,8 @@ def texts(tmp_path_factory):
     cluster = SimulatedCluster(tmp_path_factory.mktemp("cluster"), nodes, "http://127.0.0.1:1")
     cluster.run_job("1", "job", SAMPLES / "stuck-loader")
     spools = (Spool(settings.node.state_dir) for settings in cluster.nodes.values())
-    bodies = [path.read_bytes() for spool in spools for path in spool.waiting()]
+    paths = [path for spool in spools for path in spool.waiting()]
+    bodies = [path.read_bytes() for path in paths if path.suffix != ".tar"]
     return {body: zstandard.ZstdDecompressor().stream_reader(body).read() for body in bodies}
 
 

@@ -289,31 +289,36 @@ class Job:
     def _join(self) -> list[ProcessGroup]:
         groups: dict[tuple[str, str | None], ProcessGroup] = {}
         member_count = 0
-        listed: dict[str, set[str]] = defaultdict(set)
-        for trace in self.traces.values():
-            for status in trace.dump.groups:
-                if status.members:
-                    listed[status.name].add(status.members)
         for rank, trace in self.traces.items():
             for index, status in enumerate(trace.dump.groups):
                 members = status.members
-                if not members and len(listed[status.name]) == 1:
-                    [members] = listed[status.name]
+                if not members and len(self._listed_members[status.name]) == 1:
+                    [members] = self._listed_members[status.name]
                 key = (status.name, members)  # Groups that were made by splitting can share a name.
-                if key not in groups:
+                group = groups.get(key)
+                if group is None:
                     ranks = unfold_ranks(members or "")
-                    groups[key] = ProcessGroup(status.name, status.desc, ranks)
+                    group = groups[key] = ProcessGroup(status.name, status.desc, ranks)
                     member_count += len(ranks)
                     if member_count > MAX_MEMBERSHIPS:
                         limit = f"the limit of {MAX_MEMBERSHIPS:,} members in all"
                         raise TriageError(f"the dumps' process groups have more than {limit}")
-                group = groups[key]
                 group.uses_p2p |= status.uses_p2p
                 group.joinable &= status.joinable
                 membership = Membership(trace, group, index, status, trace.pattern.positions(index))
                 group.memberships[rank] = membership
                 trace.memberships.append(membership)
         return list(groups.values())
+
+    @cached_property
+    def _listed_members(self) -> dict[str, set[str]]:
+        """For each group's name, the sets of members that any dump lists under it."""
+        listed: dict[str, set[str]] = defaultdict(set)
+        for trace in self.traces.values():
+            for status in trace.dump.groups:
+                if status.members:
+                    listed[status.name].add(status.members)
+        return listed
 
     def _complete(self, group: ProcessGroup) -> None:
         """Infer a group's members if no dump lists them, and note how far they all got."""

@@ -43,6 +43,7 @@ def call_site(stack: Stack) -> str:
     return frame_name(frame) if frame else ""
 
 
+@lru_cache(maxsize=4096)
 def inside(stack: Stack) -> str:
     """Return words to follow a verb, such as ` in main (train.py:19)`, or none."""
     return f" in {call_site(stack)}" if call_site(stack) else ""
