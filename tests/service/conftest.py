@@ -35,12 +35,14 @@ REAL_TIME = time.time
 
 class MovableClock(Clock):
     ahead_s = 0
+    _furthest_ahead_s = 0
 
     def now(self):
         return REAL_TIME() + self.ahead_s
 
     def monotonic(self):
-        return time.monotonic() + self.ahead_s
+        self._furthest_ahead_s = max(self._furthest_ahead_s, self.ahead_s)  # It never goes back.
+        return time.monotonic() + self._furthest_ahead_s
 
     def thread_cpu_s(self):
         return 0  # So no world has to rest between two looks.

@@ -108,7 +108,8 @@ def send_start_of_request(site, path, who, headers, body=b""):
     with contextlib.closing(connection):
         connection.endheaders(body)
         answer = connection.getresponse()
-        return answer.status, json.load(answer)["detail"]
+        is_page = answer.headers.get_content_type() == "text/html"
+        return answer.status, answer.read().decode() if is_page else json.load(answer)["detail"]
 
 
 def test_a_caller_with_no_token_is_refused_before_its_body_is_read(site):
@@ -116,16 +117,25 @@ def test_a_caller_with_no_token_is_refused_before_its_body_is_read(site):
     assert answer == (401, "a valid token is needed")
 
 
-@pytest.mark.parametrize(
-    ("path", "who", "limit_mib"), [("/v1/nodes", "controller", 32), ("/admin/sign-in", None, 1)]
-)
-def test_a_body_is_refused_once_it_is_known_to_pass_the_limit(site, path, who, limit_mib):
-    refusal = (413, f"the body is over the limit of {limit_mib} MiB")
+def send_too_much(site, path, who, limit_mib):
+    """Return the answers to a body that declares too large a size, and to a chunked one."""
     size = (limit_mib << 20) + 1
-    assert send_start_of_request(site, path, who, {"Content-Length": str(size)}) == refusal
     chunk = b"%x\r\n%s\r\n" % (size, b"a" * size)
-    chunked = {"Transfer-Encoding": "chunked"}
-    assert send_start_of_request(site, path, who, chunked, chunk) == refusal
+    return [
+        send_start_of_request(site, path, who, {"Content-Length": str(size)}),
+        send_start_of_request(site, path, who, {"Transfer-Encoding": "chunked"}, chunk),
+    ]
+
+
+def test_a_body_is_refused_once_it_is_known_to_pass_the_limit(site):
+    refusal = (413, "the body is over the limit of 32 MiB")
+    assert send_too_much(site, "/v1/nodes", "controller", 32) == [refusal, refusal]
+
+
+def test_a_form_past_the_limit_is_refused_with_a_page(site):
+    for status, page in send_too_much(site, "/admin/sign-in", None, 1):
+        assert status == 413
+        assert "The body is over the limit of 1 MiB." in page
 
 
 def test_a_node_cannot_report_on_another(site):

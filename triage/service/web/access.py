@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from fastapi import APIRouter, HTTPException, Request
-from fastapi.exception_handlers import http_exception_handler
 from fastapi.security.utils import get_authorization_scheme_param
 from starlette.datastructures import MutableHeaders
 from starlette.routing import Route
@@ -21,6 +20,7 @@ from triage.model.node_health import NODE_HEADER
 from triage.service.context import Context
 from triage.service.credentials import Caller
 from triage.service.tokens import TokenRefused
+from triage.service.web import errors
 from triage.service.web.rate_limit import PER_SECOND, RateLimit
 
 JSON = "application/json"
@@ -72,7 +72,7 @@ class AccessControl:
             if rule.is_large_upload:
                 self._check_uploads_of(request.state.caller)
         except HTTPException as refusal:
-            response = await http_exception_handler(request, refusal)
+            response = await errors.answer(request, refusal)
             await response(scope, receive, send)
             return
         # FastAPI chooses a parser by this header, which our nodes and controllers do not send.
