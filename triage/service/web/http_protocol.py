@@ -18,7 +18,7 @@ class BoundedHttp(HttpToolsProtocol):
         self._buffered_bytes += len(data)
         super().data_received(data)
         if self._buffered_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response("The request's headers are too long.")
+            self.send_400_response(f"The headers are over the limit of {MAX_HEAD_BYTES >> 10} KiB.")
 
     def on_headers_complete(self) -> None:
         self._buffered_bytes = 0
