@@ -34,6 +34,7 @@ def demo(as_json: AsJson = False) -> None:
                 print(f"The review page: {result.review_url}")
                 print(f"The overview:    {result.review_url}/overview")
                 print(f"Sign in with:    {result.admin_token}")
+                print(f"For the commands: export {result.admin_variables}")
                 print("Ctrl-C ends the demo.", flush=True)
                 result.controller.run()
 

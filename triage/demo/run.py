@@ -41,6 +41,7 @@ class Result(NamedTuple):
     stats: Stats
     review_url: str
     admin_token: str
+    admin_variables: str  # These point the admin's commands at the demo's service.
     controller: Controller
 
 
@@ -62,6 +63,7 @@ def run_demo() -> Iterator[Result]:
             listed.sort(key=lambda summary: summary.job_id)
             histories = admin.get("/hosts", list[HostHistory], host=HOSTS)
             history.write(context, history.A_MONTH)
+            token_file = cluster.settings.admin.token_file
             yield Result(
                 incidents=[admin.get(f"/incidents/{summary.id}", Incident) for summary in listed],
                 actions=story.actions(),
@@ -71,7 +73,8 @@ def run_demo() -> Iterator[Result]:
                 messages=slack.messages,
                 stats=admin.get("/stats", Stats, top=_ROWS_RANKED),
                 review_url=context.review_url(),
-                admin_token=cluster.settings.admin.token_file.read_text(),
+                admin_token=token_file.read_text(),
+                admin_variables=f"NCCL_TRIAGE_URL={url} NCCL_TRIAGE_ADMIN__TOKEN_FILE={token_file}",
                 controller=story.controller,
             )
 

@@ -16,6 +16,7 @@ from triage.demo.live_job import LiveJob
 from triage.demo.simulated_actions import QueuedJob
 from triage.model.actions.burn_in import BurnInOutcome, BurnInReport, BurnInTest
 from triage.model.admin_api import IncidentSummary, JobActionView, Quarantine, Stall
+from triage.model.node_report import AttemptEnded
 from triage.model.snapshot import RunningAttempt
 from triage.model.watch_times import WatchTimes
 from triage.service.clock import Clock
@@ -85,10 +86,15 @@ class Story:
             Client(self._cluster.nodes[report.snapshot.node], "node").send_snapshot(report)
 
     def _end_the_jobs(self) -> None:
-        self._cluster.scheduler.ended += self._endings
+        self._cluster.scheduler.ended += map(self._after_its_hang, self._endings)
         self._cluster.upload()
         self._until(lambda: len(self.admin.get("/incidents", list[IncidentSummary])) == len(JOBS))
         self._until(lambda: all(action.state == "done" for action in self.actions()))
+
+    def _after_its_hang(self, ended: AttemptEnded) -> AttemptEnded:
+        """Replaying a job takes no time, so move its end past the time that has been skipped."""
+        attempt = ended.attempt.model_copy(update={"ended_at": self._clock.now()})
+        return ended.model_copy(update={"attempt": attempt})
 
     def actions(self) -> list[JobActionView]:
         return self.admin.get("/job-log", list[JobActionView])[::-1]

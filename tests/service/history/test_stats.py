@@ -14,9 +14,11 @@ from tests.support.command import triage
 from triage.model.facts.log import LogLine
 from triage.model.node_report import JobFacts
 from triage.model.stats import Doubts
+from triage.service.credentials import Caller
 from triage.service.healing.progress import CATCHING_UP_S
 from triage.service.history import digest, restarts
 from triage.service.history.costs import count_gpus
+from triage.util.errors import TriageError
 
 NOON = WEDNESDAY + 12 * HOUR
 FORMULA = '=HYPERLINK("http://x";1)'
@@ -76,6 +78,12 @@ def test_the_hours_hung_restarting_and_quarantined_are_given_apart(site, fleet):
     year = fleet.stats(days=365)
     assert len(year.periods) == 53 and sum(period.incidents for period in year.periods) == 4
     assert (year.kept_since, str(fleet.stats(days=400).kept_since)) == (None, "2029-01-10")
+    assert fleet.stats(cluster="simulated").incidents == 4
+    with pytest.raises(TriageError, match="there is no such cluster; the service knows simulated"):
+        fleet.stats(cluster="another")
+    another = site.cluster.credentials.issue(Caller("controller", "another", "controller"))
+    listed = [{"name": "a1", "in_service": True}]
+    site.request("POST", "/v1/nodes", headers={"Authorization": f"Bearer {another}"}, json=listed)
     assert fleet.stats(cluster="another").incidents == 0
 
 

@@ -21,7 +21,6 @@ COSTS = {
 LOWER_BOUND = (
     "The sum is a lower bound, since the work lost after a job's last checkpoint is unknown."
 )
-SAVED = "This is an estimate: the jobs' timeouts, less the time that they did hang."
 # For each field of Doubts: what it counts, and what is in doubt about those.
 _DOUBTS = {
     "gpus_guessed": ("incident", "The GPU count is a guess for {}."),
@@ -65,11 +64,16 @@ def summary_lines(stats: Stats) -> list[str]:
         f"({hours(stats.quarantine_host_hours)} host-hours)."
     ]
     if stats.ended_early:
-        jobs = counted(stats.ended_early, "hung job")
-        lines.append(
-            f"Ending {jobs} early saved about {hours(stats.saved_gpu_hours)} GPU-hours. {SAVED}"
-        )
+        lines.append(saving(stats))
     return lines
+
+
+def saving(stats: Stats) -> str:
+    jobs = counted(stats.ended_early, "hung job")
+    return (
+        f"Ending {jobs} early saved about {hours(stats.saved_gpu_hours)} GPU-hours. "
+        "This is an estimate: the jobs' timeouts, less the time that they did hang."
+    )
 
 
 def doubts(stats: Stats) -> dict[str, str]:

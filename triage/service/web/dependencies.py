@@ -5,10 +5,12 @@ from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Path, Query, Request
 from fastapi.security import HTTPBearer
+from sqlalchemy import select
 
 from triage.service.context import Context
 from triage.service.credentials import Caller
 from triage.service.history.days import DEFAULT_DAYS, Days
+from triage.service.store.tables import ClusterRow, IncidentRow
 from triage.util.errors import TriageError
 
 
@@ -44,6 +46,23 @@ async def _asked_days(
 
 
 AskedDays = Annotated[Days, Depends(_asked_days)]
+
+
+def _asked_cluster(context: ServiceContext, cluster: str = "") -> str:
+    """Refuse a cluster that is unknown, or a mistyped name would look like a month with no hang."""
+    if not cluster:
+        return cluster
+    with context.database.reading() as session:
+        known = set(session.scalars(select(ClusterRow.name)))
+        if cluster not in known:  # Its controller may never have listed its nodes.
+            known.update(session.scalars(select(IncidentRow.cluster).distinct()))
+    if cluster not in known:
+        names = ", ".join(sorted(known)) or "none yet"
+        raise HTTPException(404, f"there is no such cluster; the service knows {names}")
+    return cluster
+
+
+AskedCluster = Annotated[str, Depends(_asked_cluster)]
 
 
 def requires(role: str) -> Any:

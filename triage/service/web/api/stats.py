@@ -6,7 +6,7 @@ from fastapi import APIRouter, Query, Response
 
 from triage.model.stats import CsvTable, Stats
 from triage.service.history import export, stats
-from triage.service.web.dependencies import AskedDays, ServiceContext
+from triage.service.web.dependencies import AskedCluster, AskedDays, ServiceContext
 
 router = APIRouter(prefix="/v1")
 
@@ -15,7 +15,7 @@ router = APIRouter(prefix="/v1")
 def show_stats(
     context: ServiceContext,
     days: AskedDays,
-    cluster: str = "",
+    cluster: AskedCluster,
     top: Annotated[int, Query(ge=0, le=10_000)] = 10,
 ) -> Stats:
     """Sum up a period's incidents and lost GPU-hours, and rank what fails most."""
@@ -25,7 +25,7 @@ def show_stats(
 
 @router.get("/stats/{table}.csv", response_class=Response)
 def export_stats(
-    table: CsvTable, context: ServiceContext, days: AskedDays, cluster: str = ""
+    table: CsvTable, context: ServiceContext, days: AskedDays, cluster: AskedCluster
 ) -> Response:
     """Export all rows of one table."""
     with context.database.reading() as session:

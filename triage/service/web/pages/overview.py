@@ -19,7 +19,7 @@ from triage.reports.stats import charts
 from triage.service.history import export, rankings, stats
 from triage.service.history.days import DEFAULT_DAYS, Days, date_of
 from triage.service.store.tables import ClusterRow, QuarantineRow
-from triage.service.web.dependencies import DayCount, ServiceContext
+from triage.service.web.dependencies import AskedCluster, DayCount, ServiceContext
 from triage.service.web.pages.admin_page import AdminPage, Page
 
 _ROWS = 50
@@ -55,7 +55,7 @@ def address(path: str, days: Days | Period, cluster: str = "", **query: object) 
 
 
 @router.get("/overview")
-def overview(page: AdminPage, days: PageDays, cluster: str = "") -> HTMLResponse:
+def overview(page: AdminPage, days: PageDays, cluster: AskedCluster) -> HTMLResponse:
     with page.context.database.reading() as session:
         figures = stats.compute(page.context, session, days, cluster)
         clusters = session.scalars(select(ClusterRow.name).order_by(ClusterRow.name)).all()
@@ -77,7 +77,7 @@ def overview(page: AdminPage, days: PageDays, cluster: str = "") -> HTMLResponse
 
 
 @router.get("/overview/{table}.csv")
-def download(table: CsvTable, page: AdminPage, days: PageDays, cluster: str = "") -> Response:
+def download(table: CsvTable, page: AdminPage, days: PageDays, cluster: AskedCluster) -> Response:
     with page.context.database.reading() as session:
         text = export.as_csv(page.context, session, table, days, cluster)
     name = f"nccl-triage-{table}-{days.since}-{days.until}.csv"
@@ -91,7 +91,7 @@ def ranking(
     name: RankingName,
     page: AdminPage,
     days: PageDays,
-    cluster: str = "",
+    cluster: AskedCluster,
     order: rankings.Order = "incidents",
 ) -> HTMLResponse:
     offset = (page.page_number("ranking") - 1) * _ROWS
@@ -106,7 +106,7 @@ def ranking(
 
 
 @router.get("/quarantines")
-def quarantines(page: AdminPage, days: PageDays, cluster: str = "") -> HTMLResponse:
+def quarantines(page: AdminPage, days: PageDays, cluster: AskedCluster) -> HTMLResponse:
     """List the drains behind a period's hours in quarantine."""
     now = page.context.clock.now()
     drained = select(QuarantineRow).where(*stats.drained_in(days, cluster))
