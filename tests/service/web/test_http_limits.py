@@ -44,3 +44,16 @@ def test_what_never_ends_is_refused(pieces):
 
 def test_a_long_body_is_left_to_the_routes_limit():
     assert not is_refused([HEAD + b"Content-Length: 1000000\r\n\r\n", *FILLING, *FILLING])
+
+
+OFFERS_HTTP_2 = HEAD + b"Connection: Upgrade\r\nUpgrade: h2c\r\n"
+
+
+@pytest.mark.parametrize("header", [b"Content-Length: 5", b"Transfer-Encoding: chunked"])
+def test_a_body_that_an_upgrade_would_lose_is_refused(header):
+    assert is_refused([OFFERS_HTTP_2 + header + b"\r\n\r\n"])
+
+
+@pytest.mark.parametrize("header", [b"Content-Length: 0", b"Accept: */*"])
+def test_an_upgrade_with_no_body_is_served(header):
+    assert not is_refused([OFFERS_HTTP_2 + header + b"\r\n\r\n"])
