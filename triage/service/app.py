@@ -13,8 +13,6 @@ from importlib.metadata import version
 
 import uvicorn
 from fastapi import FastAPI
-from fastapi.exceptions import RequestValidationError
-from starlette.exceptions import HTTPException
 from starlette.types import Lifespan
 
 from triage.service import workers
@@ -29,11 +27,10 @@ from triage.service.notify.messengers import slack_for
 from triage.service.web import errors
 from triage.service.web.access import AccessControl
 from triage.service.web.dependencies import requires
+from triage.service.web.direct_routes import DirectDispatch
 from triage.service.web.http_protocol import BoundedHttp
 from triage.service.web.metrics import Metrics
-from triage.service.web.pages import sign_in
 from triage.service.web.routes import RULES
-from triage.service.web.shortcut import Shortcut
 from triage.settings.schema import ServiceSettings, Settings
 from triage.util.errors import TriageError
 from triage.util.log_format import start_logging
@@ -43,18 +40,20 @@ log = logging.getLogger(__name__)
 
 def create_app(context: Context, messenger: outbox.Messenger) -> FastAPI:
     """Return the whole service: the routes, and workers that run while it is served."""
-    kept = ParsedReports(context.clock)
+    report_cache = ParsedReports(context.clock)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with workers.running(context, messenger, kept), socket_mode.listening(context):
+        with workers.running(context, messenger, report_cache), socket_mode.listening(context):
             yield
 
-    return create_api(context, lifespan, kept)
+    return create_api(context, lifespan, report_cache)
 
 
 def create_api(
-    context: Context, lifespan: Lifespan[FastAPI] | None = None, kept: ParsedReports | None = None
+    context: Context,
+    lifespan: Lifespan[FastAPI] | None = None,
+    report_cache: ParsedReports | None = None,
 ) -> FastAPI:
     """Return the routes behind their middleware, with no workers unless `lifespan` runs them."""
     # There is no /docs, because that page loads its scripts from a CDN.
@@ -66,16 +65,15 @@ def create_api(
         redoc_url=None,
     )
     app.state.context = context
-    app.state.batch_writer = BatchWriter(context, kept)
+    app.state.batch_writer = BatchWriter(context, report_cache)
     app.state.snapshot_writer = SnapshotWriter(context)
     app.state.metrics = Metrics(context)
     for rule in RULES:
         app.include_router(rule.router, dependencies=[requires(rule.role)] if rule.role else [])
-    answered = (RequestValidationError, HTTPException, sign_in.NotSignedIn, *errors.OUTAGES)
-    for kind in answered:
+    for kind in errors.ANSWERED:
         app.add_exception_handler(kind, errors.answer)
     # The middleware that is added last runs first, so refused requests are counted too.
-    app.add_middleware(Shortcut, rules=RULES, answered=answered)
+    app.add_middleware(DirectDispatch, rules=RULES)
     app.add_middleware(AccessControl, context=context, rules=RULES)
     app.add_middleware(app.state.metrics.count_responses)
     return app

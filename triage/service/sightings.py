@@ -209,7 +209,10 @@ def _node_values(session: Session, cluster: str, names: Collection[str]) -> list
         stored |= {row.name: row._asdict() for row in session.execute(rows)}
     blank_row = NodeRow.blank(cluster, "")
     blank = {column: getattr(blank_row, column) for column in _NODE_COLUMNS}
-    return [SimpleNamespace(**stored.get(name) or blank | {"name": name}) for name in ordered]
+    for name in ordered:
+        if name not in stored:
+            stored[name] = blank | {"name": name}
+    return [SimpleNamespace(**stored[name]) for name in ordered]
 
 
 def _store_node_values(session: Session, nodes: list[SimpleNamespace]) -> None:

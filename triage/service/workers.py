@@ -29,7 +29,7 @@ _SHUTDOWN_WAIT_S = 10
 
 @contextmanager
 def running(
-    context: Context, messenger: outbox.Messenger, kept: ParsedReports | None = None
+    context: Context, messenger: outbox.Messenger, report_cache: ParsedReports | None = None
 ) -> Iterator[None]:
     """Run the workers while the block runs.
 
@@ -43,7 +43,7 @@ def running(
 
     silence_poll_s = min(context.settings.service.report_deadline_s / 2, 30)
     threads = [
-        start("analysing", lambda: analysis.analyse_due(context, lock.held, kept), 0.2),
+        start("analysing", lambda: analysis.analyse_due(context, lock.held, report_cache), 0.2),
         start("judging running jobs", lambda: judging.judge_due(context, lock.held), 0.5),
         start("deciding on stuck jobs", lambda: stalled_jobs.on_confirmed_stalls(context), 0.5),
         start("reviewing actions on jobs", lambda: progress.review(context), 2),
@@ -56,8 +56,9 @@ def running(
         start("pruning", lambda: retention.prune(context), 600),
         start_periodic("storing sightings", lambda: _store_sightings(context), 1, stop=stop),
     ]
-    if kept:
-        threads.append(start_periodic("forgetting parsed reports", kept.forget_old, 10, stop=stop))
+    if report_cache:
+        forget = report_cache.forget_old
+        threads.append(start_periodic("forgetting parsed reports", forget, 10, stop=stop))
     yield
     stop.set()
     for thread in threads:

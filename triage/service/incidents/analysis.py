@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 def analyse_due(
     context: Context,
     is_leader: Callable[[], bool] = lambda: True,
-    kept: ParsedReports | None = None,
+    report_cache: ParsedReports | None = None,
 ) -> None:
     """Analyse the attempts that are due, for as long as this replica is the leader."""
     with context.database.reading() as session:
@@ -47,7 +47,7 @@ def analyse_due(
         if not is_leader():
             return
         try:
-            _analyse(context, attempt_id, kept)
+            _analyse(context, attempt_id, report_cache)
         except OperationalError:
             raise  # The database is down. The attempt is still due when it is back.
         except Exception:  # One attempt must not hold up the rest.
@@ -56,7 +56,7 @@ def analyse_due(
                 session.get_one(AttemptRow, attempt_id).due_at = context.clock.now() + _RETRY_S
 
 
-def _analyse(context: Context, attempt_id: int, kept: ParsedReports | None) -> None:
+def _analyse(context: Context, attempt_id: int, report_cache: ParsedReports | None) -> None:
     """Read the attempt's reports, diagnose them, and store the verdict.
 
     The diagnosis runs between two transactions, since it can take seconds for a large job.
@@ -65,7 +65,7 @@ def _analyse(context: Context, attempt_id: int, kept: ParsedReports | None) -> N
         before = session.get_one(AttemptRow, attempt_id)
         stored = StoredEvidence.of(session, before)
         alarm = LastAlarm.of(session, before)
-    evidence = stored.assemble(kept)
+    evidence = stored.assemble(report_cache)
     # If only an alarm has made the attempt due, its reports hold no sign of a hang to diagnose.
     post_mortem = _diagnose_safely(evidence) if before.notable else None
     outcome = alarm.outcome(evidence, post_mortem) if alarm else None

@@ -30,9 +30,9 @@ class StoredEvidence(NamedTuple):
         bodies = list(session.scalars(reports.order_by(ReportRow.node)))
         return cls(bodies, attempt.nodes, attempt.pods, attempt.scheduler, attempt.notable)
 
-    def assemble(self, kept: ParsedReports | None = None) -> Evidence:
+    def assemble(self, report_cache: ParsedReports | None = None) -> Evidence:
         """Merge it. That can take seconds for a large job, so call this outside a transaction."""
-        evidence = merge_reports(self.bodies, self.nodes, kept)
+        evidence = merge_reports(self.bodies, self.nodes, report_cache)
         evidence.pods = self.pods
         evidence.is_notable = self.is_notable
         if self.scheduler:

@@ -33,15 +33,15 @@ class Upload(NamedTuple):
 
 
 class BatchWriter(Batches[Upload, NodeReport]):
-    def __init__(self, context: Context, kept: ParsedReports | None = None) -> None:
+    def __init__(self, context: Context, report_cache: ParsedReports | None = None) -> None:
         super().__init__()
-        self._kept = kept
+        self._report_cache = report_cache
         self._context = context
 
     def _parse(self, upload: Upload) -> NodeReport:
         report = upload.parse(upload.body)
-        if self._kept and self._kept.keep(upload.body, report):
-            return report
+        if self._report_cache and self._report_cache.keep(upload.body, report):
+            return report  # The cache holds all of it anyway.
         return _without_bulk(report)
 
     def _commit(self, parsed: list[tuple[Upload, NodeReport]]) -> None:

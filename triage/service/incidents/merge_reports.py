@@ -18,7 +18,7 @@ from triage.util.text import printable
 
 
 def merge_reports(
-    bodies: Iterable[bytes], nodes: list[str] | None, kept: ParsedReports | None = None
+    bodies: Iterable[bytes], nodes: list[str] | None, report_cache: ParsedReports | None = None
 ) -> Evidence:
     """Merge compressed reports. `nodes` is the allocation, or None if it was never announced.
 
@@ -30,7 +30,8 @@ def merge_reports(
     reported = set()
     logs = Logs()
     for body in bodies:
-        report = (kept.take(body) if kept else None) or _parse(body)
+        cached = report_cache.take(body) if report_cache else None
+        report = cached or _parse(body)
         if not allocated or report.node in allocated or report.attempt.key:
             reported.add(report.node)
             _add(evidence, report)

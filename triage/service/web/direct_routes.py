@@ -1,10 +1,11 @@
 """Routes that read their own requests, in place of FastAPI's typed parameters.
 
 All the nodes of a job report at once, and FastAPI's work on the parameters costs as much as parsing
-a report does. The middleware in access.py authenticates and limits these requests like any other.
+a report does. Its routing would take a fifth of each request's time, so that is skipped too. The
+middleware in access.py authenticates and limits these requests like any other.
 """
 
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
 
 from fastapi import HTTPException, Request, Response
@@ -12,8 +13,10 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from triage.service.web.access import BYTES
+from triage.service.web import errors
+from triage.service.web.access import BYTES, AccessRule
 
 Query = TypeVar("Query", bound=BaseModel)
 
@@ -27,6 +30,36 @@ class DirectRoute(APIRoute):
             return Response(b"true", media_type="application/json")
 
         return handle
+
+
+class DirectDispatch:
+    """The innermost middleware, which hands the requests for direct routes straight to them.
+
+    Those routes stay in FastAPI's router too, which describes them and refuses other methods.
+    """
+
+    def __init__(self, app: ASGIApp, rules: Sequence[AccessRule]) -> None:
+        self._app = app
+        self._handlers = {
+            (method, route.path): route.get_route_handler()
+            for rule in rules
+            for route in rule.router.routes
+            if isinstance(route, DirectRoute)
+            for method in route.methods or ()
+        }
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_http = scope["type"] == "http"
+        handle = self._handlers.get((scope["method"], scope["path"])) if is_http else None
+        if handle is None:
+            await self._app(scope, receive, send)
+            return
+        request = Request(scope, receive)
+        try:
+            response = await handle(request)
+        except errors.ANSWERED as error:
+            response = await errors.answer(request, error)
+        await response(scope, receive, send)
 
 
 def described(body: str, query: type[BaseModel] | None = None) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from triage.service.web.pages.render import render
 
 # The caller should try again after one of these. The last means that every connection is in use.
 OUTAGES = (exc.OperationalError, exc.InterfaceError, OSError, exc.TimeoutError)
+# The errors that `answer` turns into responses. Any other is a bug.
+ANSWERED = (RequestValidationError, HTTPException, sign_in.NotSignedIn, *OUTAGES)
 _FOR_PROGRAMS = ("/v1", "/healthz", "/readyz", "/metrics", "/openapi.json")
 _OPENS_NOTHING = "This link opens nothing."
 _WHY_NOT = (
