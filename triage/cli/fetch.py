@@ -25,7 +25,7 @@ def fetch_incident(
 ) -> None:
     """Download an incident's evidence and raw dumps. `analyze FOLDER` gives its verdict again."""
     from triage.model.admin_api import Incident
-    from triage.model.evidence import SAVED_NAME
+    from triage.model.evidence import HOSTS_NAME, SAVED_NAME
 
     client = admin_client()
     incident = client.get(f"/incidents/{incident_id}", Incident)
@@ -42,7 +42,7 @@ def fetch_incident(
     for node in incident.nodes_with_dumps:
         data = client.send("GET", f"/incidents/{incident_id}/dumps/{node}")
         (folder / f"{node}.tar").write_bytes(data)
-    (folder / "hosts.json").write_text(json.dumps(incident.verdict.details.hosts_by_rank()))
+    (folder / HOSTS_NAME).write_text(json.dumps(incident.verdict.details.hosts_by_rank()))
     if as_json:
         print_json({"files": sorted(map(str, folder.iterdir()))})
     else:

@@ -24,6 +24,7 @@ UNKNOWN_HOST = ""  # A kernel log that was saved by hand may not say whose it is
 # The name of the file that the service saves it in, and of that file's format.
 SAVED_NAME = "nccl-triage-evidence.jsonl.zst"
 SAVED_FORMAT = "nccl-triage evidence"
+HOSTS_NAME = "hosts.json"  # The file that tells `analyze` each rank's host.
 
 
 @dataclass

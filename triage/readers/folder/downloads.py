@@ -9,7 +9,7 @@ import filecmp
 from collections.abc import Collection, Sequence
 from pathlib import Path, PurePath
 
-from triage.model.evidence import Evidence
+from triage.model.evidence import HOSTS_NAME, Evidence
 from triage.model.facts.gap import Gap
 from triage.readers.job_files import Source
 from triage.util.errors import TriageError
@@ -35,7 +35,7 @@ def is_beside(source: Source, saved: Sequence[Source]) -> bool:
     name = PurePath(source.name)
     # A packed download is `dumps.tar`, or `dumps (1).tar`, and may be another incident's.
     is_a_nodes_tar = name.suffix == ".tar" and not name.name.startswith("dumps")
-    is_named_so = is_a_nodes_tar or name.name == "hosts.json"
+    is_named_so = is_a_nodes_tar or name.name == HOSTS_NAME
     return is_named_so and any(name.parent == PurePath(one.name).parent for one in saved)
 
 
@@ -56,7 +56,7 @@ def read(saved: Sequence[Source], others: Sequence[Source]) -> Evidence:
     except TriageError as error:
         way_out = "the raw dumps beside it can still be given by name"
         raise TriageError(f"{first.name}: {error}; {way_out}") from error
-    own_names = {"hosts.json", *(f"{node}.tar" for node in evidence.kernel)}
+    own_names = {HOSTS_NAME, *(f"{node}.tar" for node in evidence.kernel)}
     unread = [source.name for source in others if PurePath(source.name).name not in own_names]
     if unread:
         more = f" and {len(unread) - 1:,} more" if len(unread) > 1 else ""

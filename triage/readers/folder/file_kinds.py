@@ -4,7 +4,7 @@ import re
 from pathlib import PurePath
 from typing import Literal
 
-from triage.model.evidence import SAVED_FORMAT, SAVED_NAME
+from triage.model.evidence import HOSTS_NAME, SAVED_FORMAT, SAVED_NAME
 from triage.readers.dumps.file_names import readings
 from triage.readers.files import json_logs
 from triage.readers.files.safe_open import decompressed, open_plain
@@ -50,7 +50,7 @@ def kind_of(source: Source) -> Kind:
         return "archive"
     if is_stack(name):
         return "dump"
-    if name == "hosts.json":
+    if name == HOSTS_NAME:
         return "hosts"
     if name == SAVED_NAME:
         return "saved_evidence"

@@ -3,22 +3,27 @@
 Anyone with the report's link can get it, so what is not theirs to see is taken out first.
 """
 
+import json
 import logging
+import tarfile
 import threading
+from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from triage.diagnosis.live.ended_attempt import conclude
-from triage.model.evidence import Evidence
+from triage.model.evidence import HOSTS_NAME, SAVED_NAME, Evidence
 from triage.model.verdict import Verdict
 from triage.readers import saved_evidence
 from triage.readers.job_log.secrets import masked
 from triage.service.context import Context
 from triage.service.incidents.attempt_evidence import StoredEvidence
 from triage.service.live import views
-from triage.service.store.tables import AttemptRow, StallRow
+from triage.service.store.tables import AttemptRow, ReportRow, StallRow
 from triage.util.errors import TriageError
 
 _WITHHELD = "(left out of the download)"
@@ -44,6 +49,35 @@ def prepare(context: Context, incident_id: int) -> Download:
         evidence = _evidence_of(context, incident_id)
         _withhold_what_is_private(evidence, _quoted_from(evidence))
         return Download(saved_evidence.encode(evidence), list(evidence.kernel))
+
+
+def as_tar(context: Context, incident_id: int, verdict: Verdict) -> Iterator[bytes]:
+    """Return the pieces of a tar file with the saved evidence, the hosts and the raw dumps.
+
+    It raises EvidencePruned at once, and not as the pieces are read.
+    """
+    saved, nodes = prepare(context, incident_id)
+    with context.database.reading() as session:
+        reports = session.scalars(select(ReportRow).filter_by(attempt_id=incident_id))
+        bundle_of = {row.node: context.bundle_path(row.id) for row in reports}
+    # A report that the merge has left out may be of another user's job with the same id.
+    bundles = {f"{node}.tar": bundle_of[node] for node in nodes if node in bundle_of}
+    hosts = json.dumps(verdict.details.hosts_by_rank()).encode()
+    return _tar({SAVED_NAME: saved, HOSTS_NAME: hosts}, bundles)
+
+
+def _tar(files: dict[str, bytes], bundles: dict[str, Path]) -> Iterator[bytes]:
+    """Stream a tar file one node's bundle at a time, so that memory stays small at any size."""
+
+    def member(name: str, data: bytes) -> bytes:
+        header = tarfile.TarInfo(name)
+        header.size = len(data)
+        padding = bytes(-len(data) % tarfile.BLOCKSIZE)
+        return header.tobuf() + data + padding
+
+    yield from (member(name, data) for name, data in files.items())
+    yield from (member(name, path.read_bytes()) for name, path in bundles.items() if path.exists())
+    yield bytes(2 * tarfile.BLOCKSIZE)  # Two empty blocks end a tar file.
 
 
 def _evidence_of(context: Context, incident_id: int) -> Evidence:

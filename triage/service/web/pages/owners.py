@@ -3,23 +3,17 @@
 They need no sign-in. The key in each link opens that one incident or stall.
 """
 
-import json
-import tarfile
-from collections.abc import Iterator
-from pathlib import Path
-
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse, StreamingResponse
-from sqlalchemy import delete, select
+from sqlalchemy import delete
 
 from triage.model.admin_api import Incident, StallReport
-from triage.model.evidence import SAVED_NAME
 from triage.reports.html import CONTENT_POLICY, incident_page, stall_page
 from triage.service.context import Context
 from triage.service.credentials import same_secret
 from triage.service.incidents import download
 from triage.service.notify import opt_outs
-from triage.service.store.tables import OptOutRow, ReportRow
+from triage.service.store.tables import OptOutRow
 from triage.service.web import queries
 from triage.service.web.dependencies import IncidentId, ServiceContext, StallId
 from triage.service.web.pages.forms import SAME_ORIGIN, FormField
@@ -53,20 +47,10 @@ def dumps(incident_id: IncidentId, key: str, context: ServiceContext) -> Respons
     right_key = context.credentials.report_key(incident_id)
     incident = _incident_for_key(context, incident_id, key, right_key)
     try:
-        saved, nodes = download.prepare(context, incident_id)
+        tar = download.as_tar(context, incident_id, incident.verdict)
     except download.EvidencePruned as error:
         return PlainTextResponse(f"Sorry, {error}.", 410)
-    with context.database.reading() as session:
-        reports = session.scalars(select(ReportRow).filter_by(attempt_id=incident_id))
-        bundle_of = {row.node: context.bundle_path(row.id) for row in reports}
-    # A report that the merge has left out may be of another user's job with the same id.
-    bundles = {f"{node}.tar": bundle_of[node] for node in nodes if node in bundle_of}
-    hosts = json.dumps(incident.verdict.details.hosts_by_rank()).encode()
-    return StreamingResponse(
-        _tar({SAVED_NAME: saved, "hosts.json": hosts}, bundles),
-        media_type="application/x-tar",
-        headers=_REPORT_HEADERS,
-    )
+    return StreamingResponse(tar, media_type="application/x-tar", headers=_REPORT_HEADERS)
 
 
 @router.get("/messages/{incident_id}/{key}")
@@ -134,17 +118,3 @@ def _stall_for_key(context: Context, stall_id: int, key: str, right_key: str) ->
             if stall := queries.stall(context, session, stall_id):
                 return stall
     raise HTTPException(404, "this link opens nothing")
-
-
-def _tar(files: dict[str, bytes], bundles: dict[str, Path]) -> Iterator[bytes]:
-    """Stream a tar file one node's bundle at a time, so that memory stays small at any size."""
-
-    def member(name: str, data: bytes) -> bytes:
-        header = tarfile.TarInfo(name)
-        header.size = len(data)
-        padding = bytes(-len(data) % tarfile.BLOCKSIZE)
-        return header.tobuf() + data + padding
-
-    yield from (member(name, data) for name, data in files.items())
-    yield from (member(name, path.read_bytes()) for name, path in bundles.items() if path.exists())
-    yield bytes(2 * tarfile.BLOCKSIZE)  # Two empty blocks end a tar file.
