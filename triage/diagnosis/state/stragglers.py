@@ -12,12 +12,15 @@ from triage.diagnosis.state import baseline
 from triage.diagnosis.state.job import Job, Membership, Op, ProcessGroup
 from triage.model.facts.entries import STATES, UNFINISHED, UNTIMED
 
-_VISITS, _VISITS_USED = 5, 12
-_STEADY = 0.8
+# A call site is judged by the last few collectives there, if it has had enough of them.
+_VISITS = 5
+_VISITS_USED = 12
+_STEADY = 0.8  # A straggler is late on at least this share of its visits.
+# To count as late, a rank must be behind by this much, and by this share of a step.
 _LEAST_MS = 20
-_WATCHDOG_POLL_MS = 100  # completion is noticed no more finely than this
 _SHARE_OF_STEP = 0.2
-_SAMPLED = 32
+_WATCHDOG_POLL_MS = 100  # Completion is noticed no more finely than this.
+_SAMPLED = 32  # The usual time of arrival is taken from about this many members.
 
 _Getter = Callable[[Sequence[int]], tuple[int, ...]]
 
@@ -102,16 +105,29 @@ def _in_group(
         behind = [ms - usual[seq] for seq, ms in own.items()] or [0]
         if max(behind) - (0 if timed else min(behind)) < least_ms:
             continue  # No offset could make it late even once, as with most ranks.
-        visits = ({seq: own[seq] - usual[seq] for seq in site if seq in own} for site in sites)
-        delays = [site for site in visits if len(site) >= _VISITS]
-        # A clock's offset shifts every call site alike; lateness shifts only some.
-        offset = 0 if timed or not delays else median_low(median(site.values()) for site in delays)
-        for site in delays:
-            if len([ms for ms in site.values() if ms - offset >= least_ms]) >= _STEADY * len(site):
-                op = Op(membership.trace, membership.positions[max(site)])
-                found.append(Straggler(op, median(site.values()) - offset))
-                break
-    return found if 2 * len(found) <= len(memberships) else []
+        delays = [{seq: own[seq] - usual[seq] for seq in site if seq in own} for site in sites]
+        if straggler := _steadily_late(membership, delays, timed, least_ms):
+            found.append(straggler)
+    is_a_majority = 2 * len(found) > len(memberships)
+    return [] if is_a_majority else found
+
+
+def _steadily_late(
+    membership: Membership, delays: list[dict[int, float]], timed: bool, least_ms: float
+) -> Straggler | None:
+    """Return the rank as a straggler if it is late on most of its visits to some call site.
+
+    For each call site, `delays` has how many ms later than usual the rank came to each collective.
+    """
+    sites = [site for site in delays if len(site) >= _VISITS]
+    # A clock's offset shifts every call site alike; lateness shifts only some.
+    offset = 0 if timed or not sites else median_low(median(site.values()) for site in sites)
+    for site in sites:
+        late_visits = [ms for ms in site.values() if ms - offset >= least_ms]
+        if len(late_visits) >= _STEADY * len(site):
+            op = Op(membership.trace, membership.positions[max(site)])
+            return Straggler(op, median(site.values()) - offset)
+    return None
 
 
 def _spread_ms(took_ms: list[tuple[int, ...]]) -> float:

@@ -9,8 +9,8 @@ from triage.diagnosis.state.case import Case
 from triage.diagnosis.wording import advice, no_hang, phrases
 from triage.diagnosis.wording.account import Account, quote, quote_of_host, seen
 from triage.diagnosis.wording.describe import describe
-from triage.diagnosis.wording.details import details
 from triage.diagnosis.wording.gaps import list_gaps
+from triage.diagnosis.wording.views.details import details
 from triage.model import verdict as public
 from triage.model.verdict import Observation, Verdict
 

@@ -1,4 +1,7 @@
-"""Make the report's tables of each group's last collectives, with the odd calls marked."""
+"""Make the report's tables of each group's last collectives, with the odd calls marked.
+
+A table has a column for each sequence number. Ranks whose cells are equal share a row, or `Lane`.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -8,7 +11,7 @@ from triage.diagnosis.finding import Ranks
 from triage.diagnosis.state.job import Job, Membership, Op, ProcessGroup
 from triage.diagnosis.state.wait_graph import Wait
 from triage.diagnosis.wording import phrases
-from triage.diagnosis.wording.odd_calls import OddCalls
+from triage.diagnosis.wording.views.odd_calls import OddCalls
 from triage.model.verdict import GroupHistory, Lane
 from triage.util.ranges import fold_ranks
 
@@ -84,10 +87,11 @@ def _sets_with_one_lane(
     group: ProcessGroup, members: dict[int, Membership], marked: Collection[int]
 ) -> list[list[Membership]]:
     """Sort the members into sets whose cells must be equal. A marked rank is a set by itself."""
-    first_alike = {membership: same[0] for same in group.alike for membership in same}
+    representative = {membership: same[0] for same in group.alike for membership in same}
     sets: dict[object, list[Membership]] = defaultdict(list)
     for rank, membership in members.items():
-        sets[rank if rank in marked else first_alike.get(membership, rank)].append(membership)
+        key = rank if rank in marked else representative.get(membership, rank)
+        sets[key].append(membership)
     return list(sets.values())
 
 

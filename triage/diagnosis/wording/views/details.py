@@ -7,9 +7,10 @@ from triage.diagnosis.causes.deadlock import Deadlock
 from triage.diagnosis.finding import Finding, Ranks
 from triage.diagnosis.state.case import Case
 from triage.diagnosis.state.rank_state import RankState
-from triage.diagnosis.wording import live, phrases, wait_links
-from triage.diagnosis.wording.histories import histories
-from triage.diagnosis.wording.odd_calls import odd_calls
+from triage.diagnosis.wording import live, phrases
+from triage.diagnosis.wording.views import wait_links
+from triage.diagnosis.wording.views.histories import histories
+from triage.diagnosis.wording.views.odd_calls import odd_calls
 from triage.model.verdict import Activity, Details, Role, StackView
 from triage.util.ranges import fold_ranks
 
