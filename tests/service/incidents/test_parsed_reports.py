@@ -7,7 +7,7 @@ from tests.service.conftest import MovableClock
 from tests.support.command import SAMPLES
 from triage.demo.cluster import SimulatedCluster
 from triage.model.node_report import NodeReport
-from triage.node.spool import Spool
+from triage.node.spool import NOTABLE_REPORT, Spool
 from triage.service.incidents import parsed_reports
 from triage.service.incidents.merge_reports import merge_reports
 from triage.service.incidents.parsed_reports import ParsedReports
@@ -21,7 +21,7 @@ def texts(tmp_path_factory):
     cluster.run_job("1", "job", SAMPLES / "stuck-loader")
     spools = (Spool(settings.node.state_dir) for settings in cluster.nodes.values())
     paths = [path for spool in spools for path in spool.waiting()]
-    bodies = [path.read_bytes() for path in paths if path.suffix != ".tar"]
+    bodies = [path.read_bytes() for path in paths if path.suffix == NOTABLE_REPORT]
     return {body: zstandard.ZstdDecompressor().stream_reader(body).read() for body in bodies}
 
 
