@@ -96,7 +96,10 @@ def test_in_a_terminal_the_demo_ends_by_serving_the_review_page():
             shown = b""
             while b"Ctrl-C" not in shown:
                 shown += os.read(ours, 1 << 16)
-            url, token = re.search(r"page: (\S+)\s+Sign in with: +(\S+)", shown.decode()).groups()
+            said = r"(?s)review page: (\S+).*Sign in with: +(\S+).*export (\S+) (\S+)"
+            url, token, *variables = re.search(said, shown.decode()).groups()
+            stats = triage("stats", "--json", env=dict(each.split("=") for each in variables))
+            assert json.loads(stats.stdout)["incidents"] == 163
             web.trust_env = False
             assert url.startswith("http://127.0.0.1:")
             assert "Xid 79 during job 1003" in web.post(f"{url}/sign-in", {"token": token}).text

@@ -171,7 +171,9 @@ def test_the_jobs_own_settings_and_sitecustomize_are_kept(start, tmp_path):
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/sitecustomize.py").write_text("print('mine')")
     script = (
-        "import os, sys; print(sys.path[1], *(v for n, v in os.environ.items() if 'SIZE' in n))"
+        "import os, sys; "
+        "print(sys.path[1], os.environ['TORCH_NCCL_TRACE_BUFFER_SIZE'], "
+        "os.environ['TORCH_FR_BUFFER_SIZE'])"
     )
     env = {"PYTHONPATH": str(tmp_path / "lib"), "TORCH_NCCL_TRACE_BUFFER_SIZE": "50"}
     run = start("--", *python(script), env=env)
