@@ -9,10 +9,12 @@ from pytest import approx
 
 from tests.service.healing.conftest import QueuedRunningJob
 from tests.service.history.conftest import DAY, HOUR, WEDNESDAY, healthy, stalled_at
-from tests.service.live.conftest import on_one_database
+from tests.service.live.conftest import RunningJob, on_one_database
 from tests.support.command import triage
+from triage.client import Client
+from triage.model.facts.host import KernelEvent
 from triage.model.facts.log import LogLine
-from triage.model.node_report import JobFacts
+from triage.model.node_report import Attempt, AttemptEnded, FaultAlert, HostFacts, JobFacts
 from triage.model.stats import Doubts
 from triage.service.credentials import Caller
 from triage.service.healing.progress import CATCHING_UP_S
@@ -115,6 +117,22 @@ def test_a_job_that_is_ended_early_saves_the_rest_of_its_timeout(site, fleet):
     gpu_seconds = (stats.hung_gpu_hours * HOUR, stats.saved_gpu_hours * HOUR)
     assert stats.ended_early == 1 and sum(gpu_seconds) == approx(4 * 600)
     assert gpu_seconds[0] == approx(4 * hung_s, rel=0.1)
+
+
+@on_one_database
+def test_a_watched_job_that_leaves_no_dumps_still_has_a_guess_at_its_gpus(site, fleet):
+    job = RunningJob(site)
+    job.hang()
+    attempt = Attempt(**job.attempt.model_dump(), ended_at=site.clock.now())
+    fault = HostFacts(boot_id="b", kernel=[KernelEvent("Xid 79", True, "NVRM: Xid 79", 1)])
+    alert = FaultAlert(node="n3", attempt=attempt, host=fault)
+    Client(site.cluster.nodes["n3"], "node").post("/faults", alert, bool)
+    ended = AttemptEnded(attempt=attempt, name="job", nodes=["n3"])
+    site.scheduler.ended.append(ended)
+    site.clock.ahead_s += site.context.settings.service.report_deadline_s
+    site.settle()
+    [row] = exported(site, "incidents")
+    assert (row["cause"], row["gpus"], row["gpu_source"]) == ("hardware_fault", "4", "guess")
 
 
 def test_in_an_export_a_users_text_stays_text(site, fleet):

@@ -33,9 +33,9 @@ def record(session: Session, attempt: AttemptRow, verdict: Verdict, times: costs
     stall = session.get(StallRow, attempt.stall_id) if attempt.stall_id else None
 
     row = describe(attempt, verdict)
-    row.gpus, row.gpu_source = costs.count_gpus(
-        attempt.gpus, counted, len(ran_on), verdict.details.world_size
-    )
+    # A verdict from the kernel log alone knows no ranks, but the job's watchers may have seen them.
+    ranks = verdict.details.world_size or (stall.rank_count if stall else 0)
+    row.gpus, row.gpu_source = costs.count_gpus(attempt.gpus, counted, len(ran_on), ranks)
     quiet_since = stall.began_at if stall else None
     row.hung_s = costs.hung_s(times, quiet_since, attempt.started_at, attempt.ended_at)
     row.saved_s = _saved_s(session, stall, times, row.hung_s)
