@@ -32,6 +32,9 @@ from triage.settings.schema import ServiceSettings, SlackSettings
 
 REAL_TIME = time.time
 
+# For a test that adds no SQL to what the others have run on both databases.
+on_one_database = pytest.mark.parametrize("database_url_file", [None], ids=["sqlite"])
+
 
 class MovableClock(Clock):
     ahead_s = 0

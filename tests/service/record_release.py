@@ -14,7 +14,8 @@ from importlib.metadata import version
 from k8s_operator.agent.container_run import RunState
 from k8s_operator.operator.attempts import advance
 from tests.k8s_operator.pods import NOW, pod, state
-from tests.service.live.conftest import RunningJob, on_one_database
+from tests.service.conftest import on_one_database
+from tests.service.live.conftest import RunningJob
 from tests.support.command import REPOSITORY, SAMPLES
 from triage.model.actions.burn_in import BurnInReport, BurnInTest
 from triage.node import job_folder

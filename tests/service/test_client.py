@@ -1,11 +1,10 @@
 """The client's connections to the real service."""
 
-import pytest
-
+from tests.service.conftest import on_one_database
 from triage import client
 
 
-@pytest.mark.parametrize("database_url_file", [None], ids=["sqlite"])
+@on_one_database
 def test_a_connection_is_used_again_unless_the_service_may_be_about_to_close_it(site, monkeypatch):
     ports = []
 

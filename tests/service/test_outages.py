@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import delete, select
 from sqlalchemy.exc import DBAPIError
 
-from tests.service.live.conftest import on_one_database
+from tests.service.conftest import on_one_database
 from tests.support.command import SAMPLES
 from triage.service import retention
 from triage.service.clock import DAY_S, Clock

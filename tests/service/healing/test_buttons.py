@@ -2,8 +2,9 @@
 
 import pytest
 
+from tests.service.conftest import on_one_database
 from tests.service.healing.conftest import done
-from tests.service.live.conftest import hanging, on_one_database, titles
+from tests.service.live.conftest import hanging, titles
 from tests.support.command import SAMPLES
 from tests.support.slack_sockets import SocketStandIn
 from tests.support.slack_standin import APP_TOKEN

@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
+from tests.service.conftest import on_one_database
 from tests.service.healing.conftest import CONFIRM_S, done, last_message
-from tests.service.live.conftest import NODES, WORKING, on_one_database, titles
+from tests.service.live.conftest import NODES, WORKING, titles
 from tests.support.command import SAMPLES
 from triage.controller import job_actions
 from triage.demo.simulated_actions import QueuedJob

@@ -7,9 +7,10 @@ import json
 import pytest
 from pytest import approx
 
+from tests.service.conftest import on_one_database
 from tests.service.healing.conftest import QueuedRunningJob
 from tests.service.history.conftest import DAY, HOUR, WEDNESDAY, healthy, stalled_at
-from tests.service.live.conftest import RunningJob, on_one_database
+from tests.service.live.conftest import RunningJob
 from tests.support.command import triage
 from triage.client import Client
 from triage.model.facts.host import KernelEvent

@@ -6,6 +6,7 @@ import shutil
 import pytest
 import zstandard
 
+from tests.service.conftest import on_one_database
 from tests.simulator import Fault, Layout, SimulatedJob
 from tests.support.analysis import analyze, gaps, named
 from tests.support.command import SAMPLES
@@ -147,12 +148,14 @@ def test_reports_and_announcements_sent_twice_count_once(site):
         assert (session.query(AttemptRow).count(), session.query(ReportRow).count()) == (1, 4)
 
 
+@on_one_database
 def test_a_reused_job_id_is_a_new_incident(site):
     site.run("1", STALL)
     site.run("1", SAMPLES / "extra-gather")
     assert [i.cause for i in site.incidents()] == ["rank_stalled", "collective_mismatch"]
 
 
+@on_one_database
 def test_healthy_jobs_and_old_dumps_are_forgotten_but_not_those_behind_a_quarantine(
     site, healthy, later
 ):

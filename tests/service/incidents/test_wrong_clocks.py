@@ -6,6 +6,7 @@ import time
 import pytest
 import zstandard
 
+from tests.service.conftest import on_one_database
 from triage.client import Client
 from triage.model.facts.host import KernelEvent
 from triage.model.node_report import (
@@ -18,7 +19,7 @@ from triage.model.node_report import (
 )
 from triage.service.store.tables import AttemptRow, ReportRow
 
-pytestmark = pytest.mark.parametrize("database_url_file", [None], ids=["sqlite"])
+pytestmark = on_one_database
 
 TWO_HOURS = 7200
 LENGTH_S = 900

@@ -20,9 +20,6 @@ STILL = Effort(span_s=20, cpu_s=0, other_threads_cpu_s=0, io_bytes=0, stack_coun
 WORKING = STILL.model_copy(update={"cpu_s": 15})
 _WAITING = Frame("all_reduce", "/venv/site-packages/torch/distributed/distributed_c10d.py", 2000)
 
-# For a test that adds no SQL to what the others have run on both databases.
-on_one_database = pytest.mark.parametrize("database_url_file", [None], ids=["sqlite"])
-
 
 @cache
 def dumps_when_stalled(culprit):

@@ -4,7 +4,7 @@ import json
 
 from typer.testing import CliRunner
 
-from tests.service.live.conftest import on_one_database
+from tests.service.conftest import on_one_database
 from tests.service.web.browsing import NASTY
 from tests.service.web.conftest import tab  # noqa: F401
 from triage.cli import incidents
@@ -12,7 +12,7 @@ from triage.cli import incidents
 
 @on_one_database
 def test_the_page_lists_what_hangs_now_and_a_users_text_stays_text(site, start, tab):  # noqa: F811
-    assert tab.inner_text("#hanging") == "No watched job seems stuck now."
+    assert tab.inner_text("#hanging") == "Jobs that seem stuck now 0\n\nNone."
     job = start(name=NASTY)
     job.hang()
     tab.reload()
@@ -32,7 +32,7 @@ def test_the_page_lists_what_hangs_now_and_a_users_text_stays_text(site, start, 
     tab.reload()
     assert "resumed" in tab.inner_text("header").lower()
     tab.goto(site.url)
-    assert tab.inner_text("#hanging") == "No watched job seems stuck now."
+    assert tab.inner_text("#hanging") == "Jobs that seem stuck now 0\n\nNone."
 
 
 @on_one_database

@@ -2,14 +2,8 @@
 
 import pytest
 
-from tests.service.live.conftest import (
-    NODES,
-    dumps_when_stalled,
-    hanging,
-    on_one_database,
-    stall,
-    titles,
-)
+from tests.service.conftest import on_one_database
+from tests.service.live.conftest import NODES, dumps_when_stalled, hanging, stall, titles
 from tests.service.live.test_stalls import RESUMED, STUCK, report_path
 from tests.simulator import Fault, Layout, SimulatedJob
 from triage.model.facts.log import LogLine

@@ -6,7 +6,8 @@ import pytest
 import zstandard
 from sqlalchemy import func, select
 
-from tests.service.live.conftest import NODES, WORKING, hanging, on_one_database, stall, titles
+from tests.service.conftest import on_one_database
+from tests.service.live.conftest import NODES, WORKING, hanging, stall, titles
 from triage.client import Refused
 from triage.service import retention
 from triage.service.clock import DAY_S

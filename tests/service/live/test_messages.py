@@ -1,6 +1,7 @@
 """Who is told of a stall, and how often."""
 
-from tests.service.live.conftest import NODES, hanging, on_one_database, stall, titles
+from tests.service.conftest import on_one_database
+from tests.service.live.conftest import NODES, hanging, stall, titles
 from tests.service.live.test_stalls import RESUMED, STUCK
 from tests.service.notify.test_slack import opt_out_path
 from triage.service.live import messages

@@ -4,7 +4,8 @@ import re
 
 import pytest
 
-from tests.service.live.conftest import NODES, WORKING, hanging, on_one_database, stall, titles
+from tests.service.conftest import on_one_database
+from tests.service.live.conftest import NODES, WORKING, hanging, stall, titles
 from triage.model.facts.gap import Gap
 from triage.model.snapshot import WatchedRank
 from triage.service.context import Context

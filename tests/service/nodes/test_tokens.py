@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.service.conftest import on_one_database
 from tests.support.command import refusal, triage
 from triage.node.connection import connect
 from triage.service.credentials import Caller, Credentials
@@ -47,6 +48,7 @@ def test_a_token_is_listed_revoked_and_replaced(site, token):
     assert site.request("GET", "/v1/standing", "admin").ok
 
 
+@on_one_database
 def test_a_token_of_the_first_release_works_is_listed_once_used_and_can_be_revoked(site, token):
     used, unused = ((site.cluster.root / f"{n}.token").read_text() for n in ("n1", "n2"))
     assert used.count(":") == 3 and answer(site, used, "/v1/node") == "accepted"

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.service.conftest import on_one_database
 from tests.support.command import SAMPLES
 from triage.service.context import Context
 from triage.service.notify import outbox
@@ -14,6 +15,7 @@ from triage.util.errors import TriageError
 STALL = SAMPLES / "stuck-loader"
 
 
+@on_one_database
 @pytest.mark.parametrize(
     ("changes", "channel"),
     [
@@ -83,6 +85,7 @@ def opt_out_path(message):
     return found and found[1]
 
 
+@on_one_database
 @pytest.mark.parametrize(
     ("notify", "channels"),
     [
@@ -99,6 +102,7 @@ def test_a_job_can_name_whom_to_tell_and_only_its_owner_gets_the_opt_out(site, n
     assert all(bool(opt_out_path(m)) == (m["channel"] == "D-U1") for m in site.slack.messages)
 
 
+@on_one_database
 def test_a_job_cannot_write_in_the_admins_channel(site):
     site.slack_settings = site.slack_settings.model_copy(update={"admin_channel": "C0TEAM000"})
     site.run("1", STALL, notify="C0TEAM000")
@@ -119,6 +123,7 @@ def test_an_owner_opts_out_and_in_again_by_the_link(site):
     assert statuses == ["sent", "not sent: the owner opted out", "sent"]
 
 
+@on_one_database
 def test_an_array_makes_one_thread_of_bounded_length_within_the_rate_limit(site, jobs, later):
     for task in range(14):
         site.run(str(task), jobs["says n3 failed"], family="0")
@@ -129,6 +134,7 @@ def test_an_array_makes_one_thread_of_bounded_length_within_the_rate_limit(site,
     assert site.incidents()[-1].message_status == "counted in the message about incident 1"
 
 
+@on_one_database
 def test_a_thread_keeps_its_order_through_an_outage_and_a_restart(site, later):
     site.slack.failures += [(503, {}, "down")] * 3
     site.run("1", STALL, name="train")
@@ -151,6 +157,7 @@ def test_nothing_is_sent_while_slack_asks_for_a_pause(site):
     assert site.slack.calls == 1
 
 
+@on_one_database
 def test_the_message_says_the_machine_and_what_to_exclude(site):
     site.run("1", SAMPLES / "gpu-off-the-bus")
     [message] = site.slack.to("D-U1")
@@ -158,6 +165,7 @@ def test_the_message_says_the_machine_and_what_to_exclude(site):
     assert "--exclude=n4" in message["text"] and len(message["text"]) < 900
 
 
+@on_one_database
 def test_a_webhook_serves_a_site_with_no_bot_and_repeats_nothing(site, tmp_path, later):
     for name in ("C-FALLBACK", "C-ADMINS"):
         (tmp_path / name).write_text(f"{site.slack.url}/hooks/{name}\n")
@@ -182,6 +190,7 @@ def test_a_new_cause_is_posted_however_long_the_thread(site, jobs, later):
     assert any(message["text"].startswith("Hardware fault") for message in site.slack.to("D-U1"))
 
 
+@on_one_database
 def test_a_sweep_with_one_bug_makes_one_thread(site, later):
     for job in range(3):
         site.run(str(job), SAMPLES / "extra-gather", name=f"lr-{job}")
@@ -200,6 +209,7 @@ def test_a_webhook_hears_of_further_hosts_in_an_alarm(site, tmp_path, later):
     assert "n2: Xid 79" in site.slack.to("C-ADMINS")[-1]["text"]
 
 
+@on_one_database
 @pytest.mark.parametrize(
     "code",
     [
@@ -217,6 +227,7 @@ def test_a_channels_lasting_refusal_sends_the_message_to_the_owner(site, code):
     assert site.incidents()[0].message_status == "sent"
 
 
+@on_one_database
 def test_without_the_scopes_for_addresses_the_fallback_channel_is_told(site):
     site.slack.scopes = {"chat:write"}
     site.slack_settings = site.slack_settings.model_copy(update={"fallback_channel": "C-FALLBACK"})

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.service.conftest import on_one_database
 from tests.support.command import SAMPLES, refusal, triage
 
 
@@ -41,6 +42,7 @@ def test_an_order_is_carried_out_for_all_of_its_hosts_or_none(site, admin, jobs)
     assert (entry["state"], entry["review"]) == ("released", "false")
 
 
+@on_one_database
 def test_replay_reads_the_policy_of_the_file_that_it_is_given(site, admin, tmp_path):
     site.alert("n2")
     new = tmp_path / "new.toml"

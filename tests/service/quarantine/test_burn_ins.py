@@ -3,7 +3,7 @@
 import pytest
 import zstandard
 
-from tests.service.live.conftest import on_one_database
+from tests.service.conftest import on_one_database
 from triage.client import Client, Refused
 from triage.model.actions.burn_in import BurnInReport, BurnInTest
 from triage.model.facts.host import KernelEvent

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.service.conftest import on_one_database
 from tests.support.command import SAMPLES
 from triage.model.admin_api import PolicyStatus
 from triage.model.facts.host import Check
@@ -16,6 +17,7 @@ from triage.util.errors import TriageError
 XID = SAMPLES / "gpu-off-the-bus"
 
 
+@on_one_database
 @pytest.mark.parametrize("sample", ["stuck-loader", "extra-gather"])
 def test_a_culprit_rank_is_not_a_bad_host(site, sample):
     site.run("1", SAMPLES / sample)
@@ -49,6 +51,7 @@ def test_faults_that_arrive_together_cannot_pass_the_cap(site):
     assert sum(waits) == len(site.scheduler.reasons) == 2
 
 
+@on_one_database
 def test_the_same_kernel_record_cannot_drain_a_released_host_again_but_a_new_one_can(site):
     site.alert("n2")
     site.settle()
@@ -58,6 +61,7 @@ def test_the_same_kernel_record_cannot_drain_a_released_host_again_but_a_new_one
     assert site.alert("n2", job_id="11", position=2)
 
 
+@on_one_database
 @pytest.mark.parametrize("why", ["rebooted", "hours late", "released after", "observe"])
 def test_stale_evidence_and_observe_mode_only_propose(site, why, later, monkeypatch):
     site.cluster.run_job("1", "job", XID)
@@ -119,6 +123,7 @@ def test_a_host_that_the_scheduler_does_not_list_never_reaches_a_command(site):
     assert (site.states(), site.scheduler.reasons) == ({"n2": "proposed"}, {})
 
 
+@on_one_database
 def test_faults_that_applications_cause_count_for_nothing(site, jobs):
     lines = (f"NVRM: Xid (PCI:0000:1b:00): {xid}, pid=7, name=python\n" for xid in (13, 31, 43, 45))
     (jobs["healthy"] / "dmesg-n2.log").write_text("".join(lines))
@@ -127,6 +132,7 @@ def test_faults_that_applications_cause_count_for_nothing(site, jobs):
     assert site.quarantines() == site.history("n2").signs == site.slack.messages == []
 
 
+@on_one_database
 @pytest.mark.parametrize(("timed_out", "state"), [(False, "drained"), (True, "proposed")])
 def test_a_failed_gpu_check_drains_unless_it_only_timed_out(site, monkeypatch, timed_out, state):
     failed = Check("gpu-count", "fail", "no GPU 3", points_at="hardware", timed_out=timed_out)
@@ -170,6 +176,7 @@ def test_the_rate_limit_holds_for_an_hour_and_never_blocks_a_release(site, later
     assert site.alert("n3")
 
 
+@on_one_database
 @pytest.mark.parametrize("exempt", [{"exempt_hosts": ["n[1-2]"]}, {"exempt_partitions": ["debug"]}])
 def test_an_exempt_host_is_proposed_and_the_admins_are_told(site, exempt):
     site.configure("policy", **exempt)
@@ -227,6 +234,7 @@ def test_a_drain_that_waited_for_hours_is_not_carried_out(site, later):
     assert (site.quarantines()[0].guard, site.scheduler.reasons) == ("stale", {})
 
 
+@on_one_database
 def test_a_resume_by_hand_wins_is_told_and_leaves_room_under_the_cap(site):
     site.alert("n2")
     site.settle()
@@ -260,6 +268,7 @@ def test_a_container_that_restarts_on_a_cordoned_node_shows_no_resume(site):
     assert len(site.told_admins()) == 1
 
 
+@on_one_database
 @pytest.mark.parametrize(("noticed_after_s", "states"), [(30, {"n2": "drained"}), (900, {})])
 def test_a_containers_fault_is_judged_when_the_uncordon_before_it_is_noticed_unless_long_after(
     site, later, noticed_after_s, states
@@ -274,6 +283,7 @@ def test_a_containers_fault_is_judged_when_the_uncordon_before_it_is_noticed_unl
     assert site.told_admins()[1].startswith("Quarantined hosts were resumed by hand")
 
 
+@on_one_database
 def test_a_drain_whose_outcome_was_lost_does_not_undo_a_resume(site, monkeypatch):
     site.alert("n2")
     real = site.controller.client.post
@@ -313,6 +323,7 @@ def test_a_fault_from_a_job_that_outlasted_a_quarantine_only_proposes(site):
     assert [entry.guard for entry in site.quarantines()] == ["stale"]
 
 
+@on_one_database
 @pytest.mark.parametrize(
     ("days", "state", "told"), [(1, "drained", "drained again"), (30, "proposed", "is stale")]
 )

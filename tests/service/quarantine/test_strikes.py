@@ -4,6 +4,7 @@ import itertools
 
 import pytest
 
+from tests.service.conftest import on_one_database
 from tests.support.command import SAMPLES
 from triage.model.admin_api import ReplayRow
 from triage.model.policy import Policy
@@ -27,6 +28,7 @@ def wait_out_the_burst(site, later):
     site.settle()
 
 
+@on_one_database
 def test_three_silent_deaths_from_two_users_drain_the_host_once_no_burst_has_shown(
     site, run_all, later
 ):
@@ -39,6 +41,7 @@ def test_three_silent_deaths_from_two_users_drain_the_host_once_no_burst_has_sho
     assert [sign.counts for sign in site.history("n3").signs] == [True] * 3
 
 
+@on_one_database
 def test_the_strikes_before_a_resume_are_spent(site, run_all, later):
     run_all("dies on n3")
     wait_out_the_burst(site, later)
@@ -50,6 +53,7 @@ def test_the_strikes_before_a_resume_are_spent(site, run_all, later):
     assert site.states() == site.scheduler.reasons == {}
 
 
+@on_one_database
 def test_a_strike_counts_whose_job_began_before_the_resume_was_noticed(site, jobs, later):
     site.alert("n3")
     site.settle()
@@ -61,6 +65,7 @@ def test_a_strike_counts_whose_job_began_before_the_resume_was_noticed(site, job
     assert [sign.job_id for sign in site.history("n3").signs if sign.counts] == ["1"]
 
 
+@on_one_database
 def test_one_users_forged_logs_only_ever_propose_and_tell_the_admins_once(site, run_all, later):
     run_all("says n3 failed", ["researcher"] * 6)
     wait_out_the_burst(site, later)
@@ -75,6 +80,7 @@ def test_a_log_cannot_accuse_a_host_that_the_job_did_not_run_on(site, jobs):
     assert site.incidents() and site.quarantines() == site.history("n3").signs == []
 
 
+@on_one_database
 @pytest.mark.parametrize("loop", [{"name": "train"}, {"family": "77"}])
 def test_a_crash_loop_or_an_array_is_one_strike(site, run_all, later, loop):
     run_all("dies on n3", ["researcher"] * 3, **loop)
@@ -84,6 +90,7 @@ def test_a_crash_loop_or_an_array_is_one_strike(site, run_all, later, loop):
     assert sum(sign.counts for sign in site.history("n3").signs) == 2
 
 
+@on_one_database
 def test_repeated_stalls_only_propose(site, run_all, later):
     run_all("stalls on n1")
     wait_out_the_burst(site, later)
@@ -92,6 +99,7 @@ def test_repeated_stalls_only_propose(site, run_all, later):
     ]
 
 
+@on_one_database
 def test_code_causes_never_count_against_a_host(site):
     for job, user in enumerate(["researcher", "user2", "user3"]):
         site.run(str(job), SAMPLES / "extra-gather", user=user)
@@ -114,12 +122,14 @@ def test_hangs_of_several_users_are_one_alarm_no_strikes_and_not_their_code(site
     assert len(to_owners) == 7 and all("probably not your code" in text for text in to_owners)
 
 
+@on_one_database
 def test_a_host_that_fails_three_users_jobs_in_a_row_is_no_cluster_event(site, run_all, later):
     run_all("dies on n3", ["researcher", "user2", "user3"])
     wait_out_the_burst(site, later)
     assert site.states() == {"n3": "drained"}
 
 
+@on_one_database
 @pytest.mark.parametrize(
     ("flapping", "states"), [(["n2"], {"n2": "drained"}), (["n1", "n2", "n3", "n4"], {})]
 )
@@ -134,6 +144,7 @@ def test_link_flaps_are_strikes_unless_many_hosts_flap_together(
     assert site.states() == states and len(site.history("n2").signs) == 3
 
 
+@on_one_database
 def test_a_replay_repeats_what_was_done_and_shows_what_another_policy_would_do(
     site, run_all, later
 ):
@@ -182,6 +193,7 @@ def test_a_flap_in_anothers_job_does_not_second_one_users_forged_logs(site, jobs
     assert site.states() == {"n3": "proposed"}
 
 
+@on_one_database
 def test_a_stall_does_not_carry_out_a_drain_that_was_held_back(site, jobs, run_all, later):
     site.admin.post("/pause", {"paused": True}, dict)
     run_all("dies on n3")

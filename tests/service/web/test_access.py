@@ -11,6 +11,7 @@ import zstandard
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from tests.service.conftest import on_one_database
 from tests.support.command import SAMPLES
 from triage.node.spool import Spool
 from triage.service.store.database import Database
@@ -39,6 +40,7 @@ ROUTES = {
 }
 
 
+@on_one_database
 def test_each_route_opens_to_its_own_role_alone(site):
     (site.cluster.root / "forged.token").write_text(
         (site.cluster.root / "n1.token").read_text().replace("node:", "admin:")
@@ -53,6 +55,7 @@ def test_each_route_opens_to_its_own_role_alone(site):
             assert list(codes.values()) == [401, 401, 403, 403], route
 
 
+@on_one_database
 def test_every_route_of_the_api_refuses_a_caller_with_no_token(site):
     described = site.request("GET", "/openapi.json").json()["paths"]
     routes = [
@@ -72,6 +75,7 @@ def test_the_description_of_the_api_gives_each_bodys_type_and_each_routes_role(s
     assert route["security"] == [{"node": []}]
 
 
+@on_one_database
 @pytest.mark.parametrize("content_type", [None, "application/json", "text/plain", FORM])
 def test_a_body_is_read_as_json_whatever_its_content_type_says(site, content_type):
     """Release 0.1's clients send no content type, and `curl --data` sends that of a form."""
@@ -138,6 +142,7 @@ def test_a_form_past_the_limit_is_refused_with_a_page(site):
         assert "The body is over the limit of 1 MiB." in page
 
 
+@on_one_database
 def test_a_node_cannot_report_on_another(site):
     site.cluster.run_job("1", "job", SAMPLES / "gpu-off-the-bus")
     [report] = Spool(site.cluster.nodes["n4"].node.state_dir).waiting()

@@ -9,6 +9,7 @@ import pytest
 import zstandard
 from pydantic import TypeAdapter, ValidationError
 
+from tests.service.conftest import on_one_database
 from tests.simulator import Fault, Layout, SimulatedJob
 from triage.model import parsing
 from triage.model.facts import dump, entries
@@ -75,7 +76,7 @@ def test_a_report_with_a_thousand_mistakes_gives_a_few_errors(job, error_count):
     assert refusal.value.error_count() == error_count
 
 
-@pytest.mark.parametrize("database_url_file", [None], ids=["sqlite"])
+@on_one_database
 def test_a_body_with_too_many_values_is_not_parsed(site):
     zeros = b"[%s0]" % (b"0," * parsing.MAX_JSON_VALUES)
     answers = [
@@ -86,7 +87,7 @@ def test_a_body_with_too_many_values_is_not_parsed(site):
     assert [(answer.status_code, answer.json()["detail"]) for answer in answers] == [refusal] * 2
 
 
-@pytest.mark.parametrize("database_url_file", [None], ids=["sqlite"])
+@on_one_database
 def test_refused_reports_that_came_together_are_not_all_held_in_memory(site):
     text = report(lines=[{"text": "x" * 1_000_000}])
     upload = Upload("c", zstandard.compress(text), lambda b: nodes._parse(b, NodeReport), 0, False)

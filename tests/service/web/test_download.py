@@ -8,7 +8,8 @@ import pytest
 import zstandard
 
 import triage
-from tests.service.live.conftest import RunningJob, on_one_database
+from tests.service.conftest import on_one_database
+from tests.service.live.conftest import RunningJob
 from tests.service.live.test_endings import timed_out
 from tests.support.command import REPOSITORY, SAMPLES, triage_json
 from triage.cli import fetch
@@ -90,6 +91,7 @@ def test_an_incident_needs_no_raw_dumps_and_keeps_what_the_scheduler_said(site, 
         assert analyze(downloaded(site, incident)) == incident.verdict
 
 
+@on_one_database
 def test_a_job_that_ended_in_an_alarm_keeps_that_verdict(site):
     for job_id, facts in (("7", None), ("8", timed_out)):
         job = RunningJob(site, job_id)

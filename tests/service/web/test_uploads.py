@@ -4,13 +4,14 @@ import http.client
 
 import pytest
 
+from tests.service.conftest import on_one_database
 from tests.support.command import SAMPLES
 from tests.support.waiting import eventually
 from triage.node.spool import Spool
 from triage.service.store.tables import AttemptRow, ReportRow
 from triage.service.web import access
 
-pytestmark = pytest.mark.parametrize("database_url_file", [None], ids=["sqlite"])
+pytestmark = on_one_database
 
 HALF = bytes(1 << 16)
 
