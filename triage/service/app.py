@@ -28,7 +28,6 @@ from triage.service.web import errors
 from triage.service.web.access import AccessControl
 from triage.service.web.dependencies import requires
 from triage.service.web.direct_routes import DirectDispatch
-from triage.service.web.http_protocol import BoundedHttp
 from triage.service.web.metrics import Metrics
 from triage.service.web.routes import RULES
 from triage.settings.schema import ServiceSettings, Settings
@@ -106,7 +105,9 @@ def server(app: FastAPI, settings: ServiceSettings) -> uvicorn.Server:
     # There is no access log, because a report link is a secret.
     config = uvicorn.Config(
         app,
-        http=BoundedHttp,
+        # httptools is quicker. But under it uvicorn buffers headers without limit, and loses the
+        # body of a request that offers HTTP/2, as Java's client does.
+        http="h11",
         ssl_certfile=settings.tls_file,
         access_log=False,
         log_config=None,

@@ -16,7 +16,7 @@ def test_the_page_lists_what_hangs_now_and_a_users_text_stays_text(site, start, 
     job = start(name=NASTY)
     job.hang()
     tab.reload()
-    assert tab.locator("h1").first.inner_text() == "Jobs that seem stuck now 1"
+    assert tab.inner_text("#hanging h2") == "Jobs that seem stuck now 1"
     [row] = tab.locator("#hanging tr").all()[1:]
     name, user, since, ranks, line, summary = row.locator("td").all_inner_texts()
     assert (user, ranks, line) == ("researcher", "rank 2", "train.py:41")

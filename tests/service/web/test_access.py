@@ -121,6 +121,16 @@ def test_a_caller_with_no_token_is_refused_before_its_body_is_read(site):
     assert answer == (401, "a valid token is needed")
 
 
+@on_one_database
+def test_a_request_that_offers_http_2_is_served_with_its_body(site):
+    token = (site.cluster.root / "admin.token").read_text()
+    offer = {"Authorization": f"Bearer {token}", "Connection": "Upgrade", "Upgrade": "h2c"}
+    site.settle()
+    order = {"verb": "add", "hosts": ["n1"], "note": "a fan"}
+    assert site.request("POST", "/v1/orders", headers=offer, json=order).ok
+    assert list(site.states()) == ["n1"]
+
+
 def send_too_much(site, path, who, limit_mib):
     """Return the answers to a body that declares too large a size, and to a chunked one."""
     size = (limit_mib << 20) + 1
