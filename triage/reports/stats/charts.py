@@ -4,7 +4,7 @@ Each chart is SVG for a page to include. It has no script and loads nothing. No 
 into one: its only words are the names of causes, and dates.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -49,13 +49,11 @@ class Chart(NamedTuple):
     series: list[str]  # Each has a colour and a label.
 
 
-def charts(stats: Stats, link_to: LinkTo) -> list[Chart]:
-    return [
-        _chart(stats, "Incidents by cause", "cause", link_to, in_hours=False),
-        _chart(stats, "GPU-hours lost, by cause", "cause", link_to, in_hours=True),
-        _chart(stats, "Incidents by code or machine", "blame", link_to, in_hours=False),
-        _chart(stats, "GPU-hours lost, by code or machine", "blame", link_to, in_hours=True),
-    ]
+def charts(stats: Stats, link_to: LinkTo) -> Iterator[Chart]:
+    yield _chart(stats, "Incidents by cause", "cause", link_to, in_hours=False)
+    yield _chart(stats, "GPU-hours lost, by cause", "cause", link_to, in_hours=True)
+    yield _chart(stats, "Incidents by code or machine", "blame", link_to, in_hours=False)
+    yield _chart(stats, "GPU-hours lost, by code or machine", "blame", link_to, in_hours=True)
 
 
 def _chart(stats: Stats, title: str, by: By, link_to: LinkTo, in_hours: bool) -> Chart:

@@ -14,6 +14,8 @@ from triage.service.history.days import Days
 from triage.service.history.search import in_period
 from triage.service.store.tables import AttemptRow, IncidentRow
 
+_ROWS_AT_A_TIME = 100
+
 
 def as_csv(context: Context, session: Session, table: CsvTable, days: Days, cluster: str) -> str:
     whole = rankings.Part(days, cluster)
@@ -30,7 +32,9 @@ def as_csv(context: Context, session: Session, table: CsvTable, days: Days, clus
         case "call_sites":
             return spreadsheet.of_rows(CallSiteRank, rankings.call_sites(session, whole).rows)
         case "incidents":
-            return spreadsheet.of_rows(IncidentCost, _incidents(session, days, cluster))
+            incidents = _incidents(session, days, cluster)
+            paced = context.database.yielding_to_writers(incidents, every=_ROWS_AT_A_TIME)
+            return spreadsheet.of_rows(IncidentCost, paced)
 
 
 def _incidents(session: Session, days: Days, cluster: str) -> Iterator[IncidentCost]:
@@ -39,7 +43,7 @@ def _incidents(session: Session, days: Days, cluster: str) -> Iterator[IncidentC
         .join(AttemptRow)
         .where(*in_period(days, cluster))
         .order_by(IncidentRow.ended_at, IncidentRow.id)
-        .execution_options(yield_per=1000)
+        .execution_options(yield_per=_ROWS_AT_A_TIME)
     )
     for row, job_id, job_name, blamed_hosts in session.execute(rows):
         yield IncidentCost(

@@ -1,6 +1,7 @@
 """Sum up a period's incidents and quarantines, for the overview, `stats` and the weekly digest."""
 
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 
 from sqlalchemy import ColumnElement, Integer, case, literal_column, select
 from sqlalchemy.orm import Session
@@ -26,7 +27,11 @@ def compute(
     now = context.clock.now()
     kept_s = min(context.settings.service.keep_incidents_days * DAY_S, now)
     kept_since = date_of(now - kept_s)
-    counted = [count_where(BY_COST[cost]).label(cost) for cost in BY_COST]
+    counted = [
+        count_where(condition).label(cost)
+        for cost, condition in BY_COST.items()
+        if cost == "saved" or cost in Doubts.model_fields
+    ]
     totals = select(gpu_hours(IncidentRow.saved_s).label("saved_gpu_hours"), *counted)
     total = session.execute(totals.where(*in_period(days, cluster))).mappings().one()
     part = rankings.Part(days, cluster, limit=top)
@@ -91,20 +96,27 @@ def _most_first(item: tuple[str, Losses]) -> tuple[int, str]:
 def _add_quarantines(session: Session, stats: Stats, days: Days, cluster: str, now: float) -> None:
     """Share out each drain's time among the steps that it lasted through."""
     entries = select(QuarantineRow.drained_at, UNDRAINED_AT, QuarantineRow.gpus)
+    drains = session.execute(entries.where(*drained_in(days, cluster))).all()
     steps = days.steps()
-    for drained_at, undrained_at, gpus in session.execute(
-        entries.where(*drained_in(days, cluster))
-    ):
+    edges = [*(step.starts_at for step in steps), days.ends_at]
+    host_s = [0.0] * len(steps)
+    gpu_s = [0.0] * len(steps)
+    for drained_at, undrained_at, gpus in drains:
         assert drained_at is not None
-        undrained_at = undrained_at or now
-        stats.doubts.quarantine_gpus_unknown += gpus is None
-        for index in _steps_between(days, steps, drained_at, undrained_at):
-            hours = hours_drained(steps[index], drained_at, undrained_at)
-            for period in (stats, stats.periods[index]):
-                period.quarantine_host_hours += hours
-                period.quarantine_gpu_hours += hours * (gpus or 0)
+        for index, seconds in _share_out(drained_at, undrained_at or now, edges):
+            host_s[index] += seconds
+            gpu_s[index] += seconds * (gpus or 0)
+
+    stats.doubts.quarantine_gpus_unknown = sum(gpus is None for *_, gpus in drains)
+    totals = (stats, sum(host_s), sum(gpu_s))
+    for period, of_hosts_s, of_gpus_s in (totals, *zip(stats.periods, host_s, gpu_s, strict=True)):
+        period.quarantine_host_hours = of_hosts_s / 3600
+        period.quarantine_gpu_hours = of_gpus_s / 3600
 
 
-def _steps_between(days: Days, steps: Sequence[Days], start: float, end: float) -> range:
-    first, last = (int((at - days.starts_at) // (days.step * DAY_S)) for at in (start, end))
-    return range(max(first, 0), min(last + 1, len(steps)))
+def _share_out(start: float, end: float, edges: Sequence[float]) -> Iterator[tuple[int, float]]:
+    """Yield each step that a time overlaps, with the seconds. `edges` are the steps' bounds."""
+    first = max(bisect_right(edges, start) - 1, 0)
+    past_last = min(bisect_left(edges, end), len(edges) - 1)
+    for index in range(first, past_last):
+        yield index, max(min(end, edges[index + 1]) - max(start, edges[index]), 0)

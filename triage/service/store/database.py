@@ -7,10 +7,10 @@ no such lock, and has connections of its own, so a slow query never holds up a n
 
 import sqlite3
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from alembic import command
 from alembic.config import Config
@@ -25,7 +25,10 @@ from triage.settings.schema import ServiceSettings, read_token
 from triage.util.atomic_write import create_for_folders_owner
 from triage.util.errors import TriageError
 
+T = TypeVar("T")
+
 _WRITE_LOCK_ID = 0x6E63636C  # The PostgreSQL advisory lock that every writer takes.
+_LONGEST_YIELD_S = 0.05
 
 
 class Database:
@@ -36,6 +39,8 @@ class Database:
             self.engine, self._reader = _sqlite_engines(settings.data_dir / "triage.db")
         # Among this process's threads, this lock is fairer and quicker than the database's own.
         self._write_lock = threading.Lock()
+        self._nobody_writes = threading.Event()
+        self._nobody_writes.set()
         self._migrate()
 
     def _migrate(self) -> None:
@@ -56,12 +61,23 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[Session]:
         """Yield a session that commits when the block ends, or rolls back on an error."""
-        with (
-            self._write_lock,
-            Session(self.engine, expire_on_commit=False) as session,
-            session.begin(),
-        ):
-            yield session
+        with self._write_lock:
+            self._nobody_writes.clear()
+            try:
+                with Session(self.engine, expire_on_commit=False) as session, session.begin():
+                    yield session
+            finally:
+                self._nobody_writes.set()
+
+    def yielding_to_writers(self, items: Iterable[T], every: int = 1) -> Iterator[T]:
+        """Pass the items of a long computation on, but pause briefly while this process writes.
+
+        Python runs one thread at a time, so the computation would halve the speed of an alert.
+        """
+        for count, item in enumerate(items):
+            if count % every == 0:
+                self._nobody_writes.wait(_LONGEST_YIELD_S)
+            yield item
 
     @contextmanager
     def reading(self) -> Iterator[Session]:

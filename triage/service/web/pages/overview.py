@@ -68,7 +68,7 @@ def overview(page: AdminPage, days: PageDays, cluster: AskedCluster) -> HTMLResp
     return page.render(
         "overview.html",
         stats=figures,
-        charts=charts.charts(figures, link_to),
+        charts=page.context.database.yielding_to_writers(charts.charts(figures, link_to)),
         colours=charts.COLOURS,
         labels=charts.LABELS,
         clusters=clusters,
