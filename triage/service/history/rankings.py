@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, ScalarSelect, Select, case, distinct, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Mapped, Session
 
 from triage.model.stats import CallSiteRank, HostRank, Ranking, UserRank
 from triage.service.history.days import Days, day_number
@@ -47,7 +47,7 @@ def hosts(session: Session, part: Part) -> Ranking[HostRank]:
     grouped = (
         select(IncidentHostRow.host, IncidentRow.cluster, *LOSSES, machine_incidents, _USERS)
         .join(IncidentRow)
-        .where(IncidentHostRow.is_blamed.is_(True))
+        .where(IncidentHostRow.is_blamed.is_(True), *in_period(part.days, part.cluster))
         .group_by(IncidentHostRow.host, IncidentRow.cluster)
     )
     total, rows = _ranked(session, grouped, part)
@@ -59,7 +59,11 @@ def hosts(session: Session, part: Part) -> Ranking[HostRank]:
 
 def users(session: Session, part: Part) -> Ranking[UserRank]:
     code_incidents = count_where(IncidentRow.side == "code").label("code_incidents")
-    grouped = select(IncidentRow.user, *LOSSES, code_incidents).group_by(IncidentRow.user)
+    grouped = (
+        select(IncidentRow.user, *LOSSES, code_incidents)
+        .where(*_on_its_days(part))
+        .group_by(IncidentRow.user)
+    )
     total, rows = _ranked(session, grouped, part)
     return Ranking(total=total, rows=[UserRank(**row) for row in rows])
 
@@ -67,18 +71,26 @@ def users(session: Session, part: Part) -> Ranking[UserRank]:
 def call_sites(session: Session, part: Part) -> Ranking[CallSiteRank]:
     grouped = (
         select(IncidentRow.call_site, *LOSSES, _USERS)
-        .where(IncidentRow.call_site != "")
+        .where(IncidentRow.call_site != "", *_on_its_days(part))
         .group_by(IncidentRow.call_site)
     )
     total, rows = _ranked(session, grouped, part)
     return Ranking(total=total, rows=[CallSiteRank(**row) for row in rows])
 
 
+def _on_its_days(part: Part) -> list[ColumnElement[bool]]:
+    """Select what `in_period` does, but so that SQLite reads the ranking's own index."""
+    within: list[ColumnElement[bool]] = [_is_one_of(part.days, IncidentRow.day)]
+    if part.cluster:
+        within.append(IncidentRow.cluster == part.cluster)
+    return within
+
+
 def _ranked(
     session: Session, grouped: Select[*tuple[Any, ...]], part: Part
 ) -> tuple[int, list[Any]]:
     """Return how many groups there are, and the wanted ones. A group's name is its first column."""
-    groups = grouped.where(*in_period(part.days, part.cluster)).subquery()
+    groups = grouped.subquery()
     hours = groups.c.hung_gpu_hours + groups.c.restart_gpu_hours
     order: list[ColumnElement[Any]] = [groups.c.incidents.desc(), hours.desc(), groups.c[0]]
     if part.order == "gpu_hours":
@@ -96,7 +108,11 @@ def _ranked(
 
 def _jobs_of(days: Days, cluster: Any, host: Any) -> ScalarSelect[int]:
     of_host = (JobCountRow.cluster == cluster, JobCountRow.host == host)
-    return select(func.sum(JobCountRow.jobs)).where(*of_host, _counted_in(days)).scalar_subquery()
+    return (
+        select(func.sum(JobCountRow.jobs))
+        .where(*of_host, _is_one_of(days, JobCountRow.day))
+        .scalar_subquery()
+    )
 
 
 def _add_jobs(session: Session, days: Days, of_one_cluster: list[HostRank]) -> None:
@@ -108,7 +124,7 @@ def _add_jobs(session: Session, days: Days, of_one_cluster: list[HostRank]) -> N
     by_host = {rank.host: rank for rank in of_one_cluster}
     counts = (
         select(JobCountRow.host, func.sum(JobCountRow.jobs))
-        .where(JobCountRow.cluster == of_one_cluster[0].cluster, _counted_in(days))
+        .where(JobCountRow.cluster == of_one_cluster[0].cluster, _is_one_of(days, JobCountRow.day))
         .group_by(JobCountRow.host)
     )
     if len(by_host) <= _MOST_HOSTS_NAMED:
@@ -118,5 +134,5 @@ def _add_jobs(session: Session, days: Days, of_one_cluster: list[HostRank]) -> N
             by_host[host].jobs = jobs
 
 
-def _counted_in(days: Days) -> ColumnElement[bool]:
-    return JobCountRow.day.between(day_number(days.since), day_number(days.until))
+def _is_one_of(days: Days, day: Mapped[int]) -> ColumnElement[bool]:
+    return day.between(day_number(days.since), day_number(days.until))

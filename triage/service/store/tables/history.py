@@ -10,11 +10,18 @@ from triage.model.stats import GpuSource, Side
 from triage.model.verdict import Cause
 from triage.service.store.tables.base import Base
 
+_SUMMED = ("day", "cluster", "gpus", "hung_s", "restart_s")
+
 
 class IncidentRow(Base):
     """What is searched for and summed up of one incident."""
 
     __tablename__ = "incidents"
+    # Each holds all that its ranking reads, so that the ranking need not sort the incidents.
+    __table_args__ = (
+        Index("incidents_by_user", "user", "side", *_SUMMED),
+        Index("incidents_by_call_site", "call_site", "user", *_SUMMED),
+    )
 
     id: Mapped[int] = mapped_column(ForeignKey("attempts.id", ondelete="CASCADE"), primary_key=True)
     cluster: Mapped[str]
