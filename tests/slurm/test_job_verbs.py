@@ -25,7 +25,7 @@ def run(call, *command):
     with open("pyslurm-calls", "a") as calls:
         print(call, file=calls)
     subprocess.run(list(map(str, command)), check=True)
-JobSubmitDescription = types.SimpleNamespace
+JobSubmitDescription = Node = types.SimpleNamespace
 class Job(int):
     def requeue(self, hold=False):
         run("requeue", "scontrol", "requeuehold" if hold else "requeue", self)
