@@ -11,6 +11,7 @@ from benchmarks.live import alarms, overhead
 
 PARTS = [
     analyze.dumps,
+    analyze.whole_dumps,
     analyze.against_torchfrtrace,
     analyze.more_dumps,
     cluster.hooks,

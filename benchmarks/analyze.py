@@ -39,6 +39,14 @@ def dumps(scratch: Path) -> Iterator[Row]:
         yield memory_row(work, _analyze(folder, culprit, memory=True).megabytes, 300)
 
 
+def whole_dumps(scratch: Path) -> Iterator[Row]:
+    """Time dumps that Python has pickled again. They cannot be skimmed, and are decoded whole."""
+    folder = fleet.write(scratch / "dumps", WORLD)
+    floor_s, seconds = in_turns(5, partial(floor, folder), partial(_seconds, folder, fleet.CULPRIT))
+    work = f"`analyze`, {WORLD} ranks, dumps that cannot be skimmed"
+    yield time_row(work, seconds, "unpickling", floor_s, at_most=1)
+
+
 def against_torchfrtrace(scratch: Path) -> Iterator[Row]:
     """Time each shape of job beside torch's own tool, which takes minutes."""
     for work, folder, culprit in _jobs(scratch):
