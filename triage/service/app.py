@@ -20,7 +20,6 @@ from triage.service.buttons import socket_mode
 from triage.service.clock import Clock
 from triage.service.context import Context
 from triage.service.incidents.batch_writer import BatchWriter
-from triage.service.incidents.parsed_reports import ParsedReports
 from triage.service.live.intake import SnapshotWriter
 from triage.service.notify import outbox
 from triage.service.notify.messengers import slack_for
@@ -39,21 +38,16 @@ log = logging.getLogger(__name__)
 
 def create_app(context: Context, messenger: outbox.Messenger) -> FastAPI:
     """Return the whole service: the routes, and workers that run while it is served."""
-    report_cache = ParsedReports(context.clock)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with workers.running(context, messenger, report_cache), socket_mode.listening(context):
+        with workers.running(context, messenger), socket_mode.listening(context):
             yield
 
-    return create_api(context, lifespan, report_cache)
+    return create_api(context, lifespan)
 
 
-def create_api(
-    context: Context,
-    lifespan: Lifespan[FastAPI] | None = None,
-    report_cache: ParsedReports | None = None,
-) -> FastAPI:
+def create_api(context: Context, lifespan: Lifespan[FastAPI] | None = None) -> FastAPI:
     """Return the routes behind their middleware, with no workers unless `lifespan` runs them."""
     # There is no /docs, because that page loads its scripts from a CDN.
     app = FastAPI(
@@ -64,7 +58,7 @@ def create_api(
         redoc_url=None,
     )
     app.state.context = context
-    app.state.batch_writer = BatchWriter(context, report_cache)
+    app.state.batch_writer = BatchWriter(context)
     app.state.snapshot_writer = SnapshotWriter(context)
     app.state.metrics = Metrics(context)
     for rule in RULES:

@@ -15,7 +15,6 @@ from triage.service.context import Context
 from triage.service.healing import progress, stalled_jobs
 from triage.service.history import digest, restarts
 from triage.service.incidents import analysis
-from triage.service.incidents.parsed_reports import ParsedReports
 from triage.service.leader import LeaderLock
 from triage.service.live import judging
 from triage.service.notify import outbox
@@ -28,9 +27,7 @@ _SHUTDOWN_WAIT_S = 10
 
 
 @contextmanager
-def running(
-    context: Context, messenger: outbox.Messenger, report_cache: ParsedReports | None = None
-) -> Iterator[None]:
+def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
     """Run the workers while the block runs.
 
     Each has a thread of its own, so that a slow Slack never delays a verdict.
@@ -42,8 +39,9 @@ def running(
         return start_periodic(name, lambda: _as_leader(work, lock, stop), interval_s, stop=stop)
 
     silence_poll_s = min(context.settings.service.report_deadline_s / 2, 30)
+    forget_old = context.parsed_reports.forget_old
     threads = [
-        start("analysing", lambda: analysis.analyse_due(context, lock.held, report_cache), 0.2),
+        start("analysing", lambda: analysis.analyse_due(context, lock.held), 0.2),
         start("judging running jobs", lambda: judging.judge_due(context, lock.held), 0.5),
         start("deciding on stuck jobs", lambda: stalled_jobs.on_confirmed_stalls(context), 0.5),
         start("reviewing actions on jobs", lambda: progress.review(context), 2),
@@ -55,10 +53,8 @@ def running(
         start("writing the digest", lambda: digest.write_if_due(context), 600),
         start("pruning", lambda: retention.prune(context), 600),
         start_periodic("storing sightings", lambda: _store_sightings(context), 1, stop=stop),
+        start_periodic("forgetting parsed reports", forget_old, 10, stop=stop),
     ]
-    if report_cache:
-        forget = report_cache.forget_old
-        threads.append(start_periodic("forgetting parsed reports", forget, 10, stop=stop))
     yield
     stop.set()
     for thread in threads:

@@ -22,7 +22,6 @@ from triage.service.healing import ended_jobs
 from triage.service.history import costs, index
 from triage.service.incidents.attempt_evidence import StoredEvidence
 from triage.service.incidents.crash_loops import first_incident_of_loop
-from triage.service.incidents.parsed_reports import ParsedReports
 from triage.service.live.endings import LastAlarm
 from triage.service.notify import alarms
 from triage.service.notify.owners import tell_owner
@@ -34,11 +33,7 @@ _RETRY_S = 60
 log = logging.getLogger(__name__)
 
 
-def analyse_due(
-    context: Context,
-    is_leader: Callable[[], bool] = lambda: True,
-    report_cache: ParsedReports | None = None,
-) -> None:
+def analyse_due(context: Context, is_leader: Callable[[], bool] = lambda: True) -> None:
     """Analyse the attempts that are due, for as long as this replica is the leader."""
     with context.database.reading() as session:
         due = select(AttemptRow.id).where(AttemptRow.due_at <= context.clock.now())
@@ -47,7 +42,7 @@ def analyse_due(
         if not is_leader():
             return
         try:
-            _analyse(context, attempt_id, report_cache)
+            _analyse(context, attempt_id)
         except OperationalError:
             raise  # The database is down. The attempt is still due when it is back.
         except Exception:  # One attempt must not hold up the rest.
@@ -56,7 +51,7 @@ def analyse_due(
                 session.get_one(AttemptRow, attempt_id).due_at = context.clock.now() + _RETRY_S
 
 
-def _analyse(context: Context, attempt_id: int, report_cache: ParsedReports | None) -> None:
+def _analyse(context: Context, attempt_id: int) -> None:
     """Read the attempt's reports, diagnose them, and store the verdict.
 
     The diagnosis runs between two transactions, since it can take seconds for a large job.
@@ -65,7 +60,7 @@ def _analyse(context: Context, attempt_id: int, report_cache: ParsedReports | No
         before = session.get_one(AttemptRow, attempt_id)
         stored = StoredEvidence.of(session, before)
         alarm = LastAlarm.of(session, before)
-    evidence = stored.assemble(report_cache)
+    evidence = stored.assemble(context.parsed_reports)
     # If only an alarm has made the attempt due, its reports hold no sign of a hang to diagnose.
     post_mortem = _diagnose_safely(evidence) if before.notable else None
     outcome = alarm.outcome(evidence, post_mortem) if alarm else None

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from triage.model.evidence import Evidence
 from triage.model.facts.scheduler import SchedulerFacts
 from triage.service.incidents.merge_reports import merge_reports
-from triage.service.incidents.parsed_reports import ParsedReports
+from triage.service.parsed_reports import ParsedReports
 from triage.service.store.tables import AttemptRow, ReportRow
 
 

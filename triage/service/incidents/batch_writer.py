@@ -14,7 +14,6 @@ from triage.model.facts.log import SIGNS_OF_A_HANG
 from triage.model.node_report import JobFacts, NodeReport
 from triage.service.context import Context
 from triage.service.incidents.intake import Intake
-from triage.service.incidents.parsed_reports import ParsedReports
 from triage.service.quarantine import apply_policy, kernel_faults
 from triage.service.store.batches import Batches
 from triage.service.store.tables import ReportRow
@@ -33,14 +32,13 @@ class Upload(NamedTuple):
 
 
 class BatchWriter(Batches[Upload, NodeReport]):
-    def __init__(self, context: Context, report_cache: ParsedReports | None = None) -> None:
+    def __init__(self, context: Context) -> None:
         super().__init__()
-        self._report_cache = report_cache
         self._context = context
 
     def _parse(self, upload: Upload) -> NodeReport:
         report = upload.parse(upload.body)
-        if self._report_cache and self._report_cache.keep(upload.body, report):
+        if self._context.parsed_reports.keep(upload.body, report):
             return report  # The cache holds all of it anyway.
         return _without_bulk(report)
 

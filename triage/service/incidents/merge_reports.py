@@ -12,7 +12,7 @@ from triage.model.facts.log import SIGNS_OF_A_HANG
 from triage.model.node_report import NodeReport
 from triage.readers.common_bugs.catalogue import common_bugs
 from triage.service.incidents.merge_logs import Logs
-from triage.service.incidents.parsed_reports import ParsedReports
+from triage.service.parsed_reports import ParsedReports
 from triage.util.ranges import fold_hosts
 from triage.util.text import printable
 

@@ -8,9 +8,9 @@ from tests.support.command import SAMPLES
 from triage.demo.cluster import SimulatedCluster
 from triage.model.node_report import NodeReport
 from triage.node.spool import NOTABLE_REPORT, Spool
-from triage.service.incidents import parsed_reports
+from triage.service import parsed_reports
 from triage.service.incidents.merge_reports import merge_reports
-from triage.service.incidents.parsed_reports import ParsedReports
+from triage.service.parsed_reports import ParsedReports
 
 
 @pytest.fixture(scope="module")
