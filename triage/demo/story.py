@@ -92,7 +92,10 @@ class Story:
         self._until(lambda: all(action.state == "done" for action in self.actions()))
 
     def _after_its_hang(self, ended: AttemptEnded) -> AttemptEnded:
-        """Replaying a job takes no time, so move its end past the time that has been skipped."""
+        """Return the job's announcement, with its end moved to the demo's clock.
+
+        A sample is replayed in no time, so the job would otherwise seem to have hung for 0 s.
+        """
         attempt = ended.attempt.model_copy(update={"ended_at": self._clock.now()})
         return ended.model_copy(update={"attempt": attempt})
 

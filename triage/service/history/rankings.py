@@ -79,7 +79,11 @@ def call_sites(session: Session, part: Part) -> Ranking[CallSiteRank]:
 
 
 def _on_its_days(part: Part) -> list[ColumnElement[bool]]:
-    """Select what `in_period` does, but so that SQLite reads the ranking's own index."""
+    """Return the conditions for the incidents of the period, by their `day`.
+
+    `in_period` selects the same incidents by `ended_at`. SQLite would then use that column's index,
+    and not the quicker one that the ranking has for itself.
+    """
     within: list[ColumnElement[bool]] = [_is_one_of(part.days, IncidentRow.day)]
     if part.cluster:
         within.append(IncidentRow.cluster == part.cluster)

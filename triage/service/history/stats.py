@@ -65,7 +65,11 @@ def drained_in(days: Days, cluster: str) -> list[ColumnElement[bool]]:
 
 
 def hours_drained(days: Days, drained_at: float, undrained_at: float) -> float:
-    return max(min(undrained_at, days.ends_at) - max(drained_at, days.starts_at), 0) / 3600
+    return _overlap_s(drained_at, undrained_at, days.starts_at, days.ends_at) / 3600
+
+
+def _overlap_s(start: float, end: float, other_start: float, other_end: float) -> float:
+    return max(min(end, other_end) - max(start, other_start), 0)
 
 
 def _add_incidents(session: Session, stats: Stats, days: Days, cluster: str) -> None:
@@ -115,8 +119,11 @@ def _add_quarantines(session: Session, stats: Stats, days: Days, cluster: str, n
 
 
 def _share_out(start: float, end: float, edges: Sequence[float]) -> Iterator[tuple[int, float]]:
-    """Yield each step that a time overlaps, with the seconds. `edges` are the steps' bounds."""
+    """Yield the index of each step that a drain overlaps, with the seconds that they share.
+
+    A step is one bar of a chart. `edges` has the start of each step, and then the last one's end.
+    """
     first = max(bisect_right(edges, start) - 1, 0)
     past_last = min(bisect_left(edges, end), len(edges) - 1)
     for index in range(first, past_last):
-        yield index, max(min(end, edges[index + 1]) - max(start, edges[index]), 0)
+        yield index, _overlap_s(start, end, edges[index], edges[index + 1])

@@ -70,9 +70,10 @@ class Database:
                 self._nobody_writes.set()
 
     def yielding_to_writers(self, items: Iterable[T], every: int = 1) -> Iterator[T]:
-        """Pass the items of a long computation on, but pause briefly while this process writes.
+        """Yield the items, and after each `every` of them wait briefly for any open transaction.
 
-        Python runs one thread at a time, so the computation would halve the speed of an alert.
+        Wrap a generator that takes long, such as an export's rows. Python runs one thread at a
+        time, so that work would otherwise halve the speed of a node's fault alert.
         """
         for count, item in enumerate(items):
             if count % every == 0:
