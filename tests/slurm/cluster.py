@@ -177,7 +177,13 @@ class Cluster:
             self.daemons[name] = self._start_unit("nccl-triage-controller", name, host)
 
     def stop_daemon(self, name):
+        """Kill it with SIGKILL, as in a crash."""
         self._kill(self.daemons.pop(name))
+
+    def restart_service(self):
+        """Restart it as `systemctl restart` does, which lets it finish its work."""
+        self._kill(self.daemons.pop("service"), signal.SIGTERM)
+        self.start_daemon("service")
 
     def start_agent(self, node):
         """Run the node's agent as systemd would. Its log is agent-NODE.log."""
@@ -209,19 +215,20 @@ class Cluster:
         command = ["env", "--unset=SLURM_CONF", *variables, *shlex.split(fields["ExecStart"])]
         return self.spawn(log_name, *command, user=fields["User"], node=node)
 
-    def _kill(self, process):
-        """Kill what `spawn` started, and leave its children running."""
+    def _kill(self, process, how=signal.SIGKILL):
+        """Send one signal to what `spawn` started, wait for its end, and leave its children."""
 
-        def has_ended():
+        def signal_was_sent():
             with contextlib.suppress(subprocess.CalledProcessError, OSError):
                 pid = self._child_of(process.pid)
                 # On a node there is a second nsenter, and each forks once.
                 if process.args.count("nsenter") == 2:
                     pid = self._child_of(pid)
-                os.kill(pid, signal.SIGKILL)
-            return process.poll() is not None
+                os.kill(pid, how)
+                return True
 
-        eventually(lambda: process.poll() is not None or has_ended())
+        eventually(lambda: process.poll() is not None or signal_was_sent())
+        eventually(lambda: process.poll() is not None)
 
     def start_afresh(self, **policy):
         """The service again, with no history and this policy."""

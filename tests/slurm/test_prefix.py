@@ -36,6 +36,8 @@ def site():
         printed = sites.install_head(cluster, slack)
         sites.install_nodes(cluster)
         cluster.switch_on(printed)
+        # A node with no agent sends one heartbeat after a job, which a restart must not meet.
+        eventually(lambda: {node["status"] for node in cluster.triage("nodes")} == {"no agent"})
         yield cluster
 
 
@@ -69,8 +71,7 @@ def restart_with_proxy(cluster, password):
         f"HTTPS_PROXY=http://triage:{password}@n1:3128\nSSL_CERT_FILE={cluster.root}/slack.pem\n"
     )
     sites.write(cluster, f"{ETC}/proxy.env", variables)
-    cluster.stop_daemon("service")
-    cluster.start_daemon("service")
+    cluster.restart_service()
 
 
 def test_slack_is_reached_through_a_proxy_whose_password_stays_private(site):

@@ -8,14 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from sqlalchemy import select
+from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
 
 from triage.model.node_health import NodeCoverage, NodeStatus
 from triage.service.context import Context
 from triage.service.notify import alarms
 from triage.service.sightings import Notes
-from triage.service.store.tables import ClusterRow, NodeRow
+from triage.service.store.tables import AttemptRow, ClusterRow, NodeRow, ReportRow
 
 # Collecting a job can be slow, so a node gets this many report deadlines before it is silent.
 _DEADLINES_WAITED = 2
@@ -35,7 +35,9 @@ def raise_alarms(context: Context) -> None:
     has_settled = context.clock.now() - context.started_at > _patience_s(context)
     newly_silent: dict[str, list[str]] = defaultdict(list)
     with context.database.transaction() as session:
-        for node in _listed_nodes(context, session):
+        nodes = list(_listed_nodes(context, session))
+        _recover_lost_sightings(session, nodes)
+        for node in nodes:
             row = node.row
             if not (node.in_service or node.has_jobs):
                 row.unreported_at = 0  # It may have crashed, and lost what it had to report.
@@ -46,6 +48,35 @@ def raise_alarms(context: Context) -> None:
                 row.alarm_raised = False
         for cluster, items in newly_silent.items():
             alarms.nodes_are_silent(context, session, cluster, items)
+
+
+def _recover_lost_sightings(session: Session, nodes: list["_Node"]) -> None:
+    """Mark as reported each node whose overdue report is in fact stored.
+
+    A report is stored at once, and its sighting up to a second later. A crash may come in between.
+    """
+    by_job: dict[tuple[str, str, float], list[NodeRow]] = defaultdict(list)
+    for node in nodes:
+        row = node.row
+        if node.owes_report and not row.alarm_raised:
+            by_job[row.cluster, row.unreported_job, row.unreported_at].append(row)
+    for (cluster, job, ended_at), rows in by_job.items():
+        reporters = _nodes_that_reported(session, cluster, job, ended_at)
+        for row in rows:
+            if row.name in reporters:
+                row.reported_at = ended_at
+                row.heard_at = max(row.heard_at, ended_at)
+
+
+def _nodes_that_reported(session: Session, cluster: str, job: str, since: float) -> set[str]:
+    """Return the nodes with a full report on this job. `since` rules out its earlier runs."""
+    nodes = (
+        select(ReportRow.node)
+        .join(AttemptRow)
+        .where(AttemptRow.cluster == cluster, AttemptRow.touched_at >= since)
+        .where(or_(AttemptRow.job_id == job, AttemptRow.alias == job), ~ReportRow.alert_only)
+    )
+    return set(session.scalars(nodes))
 
 
 class _Node:
@@ -60,8 +91,11 @@ class _Node:
         self.is_refused = row.refused_at > row.heard_at
         self.has_agent = row.agent_overdue_at is not None and now <= row.agent_overdue_at
         self.agent_is_down = row.agent_overdue_at is not None and not self.has_agent
-        waited_long = now - row.unreported_at > _patience_s(context)
-        self.owes_report = row.unreported_at > row.reported_at and waited_long
+        self._has_waited_long = now - row.unreported_at > _patience_s(context)
+
+    @property
+    def owes_report(self) -> bool:
+        return self.row.unreported_at > self.row.reported_at and self._has_waited_long
 
     @property
     def is_reporting(self) -> bool:

@@ -1,8 +1,9 @@
 """Note what is seen of nodes and tokens, and store the notes in batches.
 
 Every node sends heartbeats, and every request uses a token. A transaction for each would keep the
-database busy, so each replica gathers its notes in memory, and stores them once a second. A note
-that a crash loses is made again by the node's next heartbeat.
+database busy, so each replica gathers its notes in memory. It stores them once a second, and when
+it stops. A crash loses that second's notes. The node's next heartbeat makes up for them, and
+coverage.py looks among the stored reports before it calls a node silent.
 """
 
 import threading

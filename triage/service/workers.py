@@ -4,6 +4,7 @@ Only the replica that holds the leader lock does it, so that nothing is done twi
 look after what each replica gathers for itself: its sightings, and the reports that it has parsed.
 """
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,6 +25,8 @@ from triage.util.periodic import start_periodic
 
 _LOCK_POLL_S = 1
 _SHUTDOWN_WAIT_S = 10
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -59,6 +62,10 @@ def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
     stop.set()
     for thread in threads:
         thread.join(_SHUTDOWN_WAIT_S)
+    try:
+        _store_sightings(context)  # Those of the last second are still in memory.
+    except TriageError as error:
+        log.warning("the last sightings of nodes were not stored: %s", error)
 
 
 def _as_leader(work: Callable[[], None], lock: LeaderLock, stop: threading.Event) -> None:

@@ -3,16 +3,20 @@
 from importlib.metadata import version
 
 import pytest
+from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
 from tests.support.command import SAMPLES
+from tests.support.waiting import eventually
 from triage.model.node_health import NodeCoverage
 from triage.model.scheduler import NodeState
 from triage.node import heartbeat
 from triage.reports.coverage import coverage_checks, coverage_table
 from triage.reports.terminal import as_text
-from triage.service import coverage
+from triage.service import coverage, workers
 from triage.service.context import Context
+from triage.service.notify.messengers import slack_for
+from triage.service.store.tables import NodeRow
 from triage.util.errors import TriageError
 
 HOSTS = ["n1", "n2", "n3", "n4"]
@@ -190,6 +194,37 @@ def test_the_services_own_outage_raises_no_alarm(site, later):
     assert alarms(site) == []
     later(3800)
     assert len(alarms(site)) == 1
+
+
+def test_what_was_heard_just_before_the_service_stopped_is_known_after_its_restart(site):
+    def stored_nodes():
+        with site.context.database.reading() as session:
+            return session.scalars(select(NodeRow.name)).all()
+
+    site.settle()
+    with workers.running(site.context, slack_for(site.slack_settings, site.clock)):
+        beat(site, "n1")
+        eventually(stored_nodes)  # The next second's sightings now wait in memory.
+        beat(site, "n2", interval_s=None)
+    restarted = Context(site.cluster.settings, site.clock)
+    statuses = [node.status for node in coverage.of_all_nodes(restarted)]
+    assert statuses == ["ok", "no agent", "never heard", "never heard"]
+
+
+@pytest.mark.parametrize("alias", ["", "7_2"])
+def test_a_crash_just_after_reports_were_stored_raises_no_alarm_for_them(site, jobs, later, alias):
+    site.run("1", jobs["healthy"], alias=alias)  # An earlier run with this id, which n3 reported.
+    later(7200, everywhere=True)
+    site.cluster.run_job("1", "job", jobs["healthy"])
+    site.scheduler.ended[-1] = site.scheduler.ended[-1].model_copy(update={"alias": alias})
+    site.settle()
+    site.context.sightings.store()
+    site.cluster.upload("n1", "n2", "n4")
+    site.context = Context(site.cluster.settings, site.clock)
+    later(7400)
+    assert alarms(site) == [[f"n3: it sent no report on job {alias or 1}"]]
+    statuses = [node.status for node in coverage.of_all_nodes(site.context)]
+    assert statuses == ["no agent", "no agent", "silent", "no agent"]
 
 
 def test_the_databases_outage_raises_no_alarm(site, later, monkeypatch):
