@@ -28,6 +28,8 @@ FAILURES = {
     "one that the log begins in": (traceback("KeyError: 'x'").split("\n")[3:], "KeyError: 'x'"),
     "one that is cut short": (traceback("").split("\n")[:-1], "Traceback (most recent call last)"),
     "only its last line": (["step 1", "ValueError: no data"], "ValueError: no data"),
+    "that of an OSError": (["OSError: [Errno 116] Stale file handle"], "Stale file handle"),
+    "that of an EOFError": (["EOFError: Ran out of input"], "EOFError: Ran out of input"),
     "rank 0's alone": ([traceback("KeyError: 'x'", "[rank0]: ")], "KeyError: 'x'"),
     "terminate called": ([TERMINATE, "  what():  no reason", torchrun_table(1, -6, 9)], TERMINATE),
     "a fatal signal": (
