@@ -68,6 +68,32 @@ def test_a_sites_pattern_also_matches_a_line_that_is_harmless_to_ours(site):
     assert verdict["summary"] == "On n1, the file system evicted this node."
 
 
+BAD_BOARD = """
+cause = "hardware_fault"
+patterns = ['Xid .*: 13, ']
+sample = "NVRM: Xid (PCI:0000:1b:00): 13, pid=7, Graphics Exception"
+explanation = "the board is of the bad batch"
+fixes = ["Have it replaced."]
+"""
+XID_13 = "NVRM: Xid (PCI:0000:1b:00): 13, pid=7, name=python, Graphics Exception"
+
+
+@pytest.mark.parametrize(
+    ("hosts", "killed", "culprits"),
+    [(["n1"], None, []), (["n0", "n1"], None, []), (["n1"], 2, [2]), (["n1"], 0, [])],
+)
+def test_an_entry_that_matches_a_kernel_log_points_at_that_host(tmp_path, hosts, killed, culprits):
+    (tmp_path / "issues").mkdir()
+    (tmp_path / "issues/board.toml").write_text(BAD_BOARD)
+    (tmp_path / "job").mkdir()
+    lines = [] if killed is None else [f"srun: error: n{killed // 2}: task {killed}: Killed"]
+    lines += [timeout(rank) for rank in range(4) if rank != killed]
+    job = write_job(tmp_path / "job", lines, kernel=dict.fromkeys(hosts, XID_13))
+    verdict = triage_json("analyze", job, "--known-issues", tmp_path / "issues")
+    assert (verdict["cause"], verdict["suspect_hosts"]) == ("hardware_fault", hosts)
+    assert verdict["culprit_ranks"] == culprits
+
+
 def test_a_site_adds_an_entry_with_one_file(site):
     verdict = triage_json(*site("lustre.toml", ENTRY, "step 9", "LustreError: n1 was evicted"))
     assert (verdict["cause"], verdict["next_step"]) == ("misconfiguration", "fix_first")

@@ -22,10 +22,13 @@ def find_hardware_fault(case: Case, _: Sequence[Finding]) -> Iterator[Finding]:
         return
     lines = [line for _, line in matches]
     ranks = frozenset(line.rank for line in lines if line.rank is not None)
+    hosts = set(map(case.placement.host_of, lines))
     dead = case.ranks_that_were("dead")
-    if not ranks and len(dead) == 1:
+    hosts_of_dead = case.placement.hosts_of(dead)
+    died_elsewhere = None not in hosts | hosts_of_dead and hosts.isdisjoint(hosts_of_dead)
+    if not ranks and len(dead) == 1 and not died_elsewhere:
         ranks = dead
-    hosts = {*map(case.placement.host_of, lines), *case.placement.hosts_of(ranks)}
+    hosts |= case.placement.hosts_of(ranks)
     # An NVLink error reaches every GPU of a host, so several ranks' lines single none out.
     yield MatchedIssue(
         cause="hardware_fault",
