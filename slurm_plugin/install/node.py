@@ -43,6 +43,7 @@ def _digest(settings: Settings) -> str:
     of_the_agent = {"url", "ca_file", "known_issues_dir", "node"}
     of_the_agent |= {"watch_jobs", "watch_wait_s", "stacks_at_timeout"}
     digest = hashlib.sha256(settings.model_dump_json(include=of_the_agent).encode())
+    digest.update(f"healing.enabled={settings.healing.enabled}".encode())
     for package in (triage, slurm_plugin):
         folder = Path(package.__path__[0])
         for path in sorted([*folder.rglob("*.py"), *folder.rglob("*.toml")]):

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from slurm_plugin.install.hook_scripts import script
+from slurm_plugin.install.node import agent_note
 from slurm_plugin.job_comment import consent_in
 from slurm_plugin.output_paths import output_script
 from slurm_plugin.scheduler import parse_note
@@ -124,3 +125,16 @@ def test_consent_is_read_from_a_comment_as_people_type_it(comment, allows):
 def test_a_nodes_gpus_are_counted(gres, gpus):
     [node] = parse_nodes(f"NodeName=n1 Arch=x86_64\n   Gres={gres}\n   State=IDLE\n")
     assert node.gpus == gpus
+
+
+@pytest.mark.parametrize(
+    ("change", "restarts"),
+    [
+        ({"watch_jobs": True}, True),
+        ({"healing": {"enabled": True}}, True),
+        ({"node": {"heartbeat_s": 5}}, True),
+        ({"policy": {"strikes": 5}}, False),
+    ],
+)
+def test_an_install_restarts_the_agent_only_for_a_setting_that_it_reads(change, restarts):
+    assert (agent_note(Settings(**change)) != agent_note(Settings())) == restarts
