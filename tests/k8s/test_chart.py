@@ -46,6 +46,15 @@ def test_two_renderings_are_equal_and_hold_no_secret(certificate):
     assert "Secret" not in {kind for kind, _ in objects}
 
 
+def test_no_replica_of_the_service_serves_on_beside_those_that_replace_it():
+    def strategy(values):
+        return render(values)["Deployment", "nccl-triage"]["spec"]["strategy"]
+
+    shared = {"databaseSecret": "database", "volume": {"accessMode": "ReadWriteMany"}}
+    assert strategy(shared)["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": "100%"}
+    assert strategy({}) == strategy({"databaseSecret": "database"}) == {"type": "Recreate"}
+
+
 def test_existing_secrets_are_mounted_and_the_webhook_trusts_their_ca():
     objects = render(EVERYTHING | {"certificate": OWN_SECRET})
     assert mounted_secrets(objects) == {"signing", "own-tls"}

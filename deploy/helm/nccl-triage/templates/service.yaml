@@ -8,7 +8,13 @@ metadata:
   name: nccl-triage
 spec:
   replicas: {{ .Values.service.replicas }}
-  strategy: {type: {{ eq .Values.volume.accessMode "ReadWriteMany" | and .Values.databaseSecret | empty | ternary "Recreate" "RollingUpdate" }}}
+  {{- if and .Values.databaseSecret (eq .Values.volume.accessMode "ReadWriteMany") }}
+  # The old replicas all stop first, since the new ones migrate the database. A Deployment of
+  # release 0.1 has this type, and cannot be changed to Recreate by every version of Helm.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}}
+  {{- else }}
+  strategy: {type: Recreate}
+  {{- end }}
   selector:
     matchLabels: {{- include "nccl-triage.labels" "service" | nindent 6 }}
   template:
