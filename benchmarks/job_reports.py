@@ -21,9 +21,9 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic_core import to_json
 
 from benchmarks import fleet
-from benchmarks.released import importing_from
 from tests.simulator.job import WATCHDOG
 from tests.support.command import REPOSITORY
+from tests.support.last_release import importing_from
 from triage.model.facts.entries import STATES, Entries
 from triage.model.node_report import Attempt
 from triage.util.ranges import fold_ranks, fold_strides

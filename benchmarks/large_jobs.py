@@ -14,9 +14,9 @@ import zstandard
 from benchmarks import fleet
 from benchmarks.job_reports import node_reports
 from benchmarks.measure import Row, memory_row, time_row
-from benchmarks.released import unpack_release
 from benchmarks.serving import node_request, peak_megabytes, running_service, send_all
 from tests.support.command import REPOSITORY
+from tests.support.last_release import unpack_release
 from tests.support.waiting import eventually
 from triage.client import Client
 from triage.model.node_report import Attempt, AttemptEnded

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks import fleet
 from benchmarks.measure import TRIAGE
-from benchmarks.released import importing_from
 from tests.support.command import REPOSITORY
+from tests.support.last_release import importing_from
 from tests.support.waiting import eventually
 from triage.client import Client
 from triage.model.admin_api import IncidentSummary

@@ -32,6 +32,10 @@ class NotFound(TriageError):
     """The service has no such thing, or is too old to have the route."""
 
 
+class MethodNotAllowed(TriageError):
+    """The service has the route, but not for this method."""
+
+
 class Client:
     """Calls the service with one role's token. Every failure is raised as a TriageError."""
 
@@ -60,6 +64,19 @@ class Client:
         """Send what this node sees of a running job. The service takes it to be fresh."""
         body = zstandard.compress(report.model_dump_json(exclude_none=True).encode())
         self.send("POST", "/snapshots", body, timeout_s=timeout_s)
+
+    def service_is_too_old(self) -> bool:
+        """Return whether the service is of release 0.1, which takes no snapshots or newer reports.
+
+        A later one has this route, and refuses only the method. A node's token is needed.
+        """
+        try:
+            self.send("GET", "/snapshots", timeout_s=5)
+        except NotFound:
+            return True
+        except MethodNotAllowed:
+            pass
+        return False
 
     def send(
         self,
@@ -113,4 +130,6 @@ def _error_for(response: requests.Response) -> TriageError:
         return Unauthorized(problem)
     if response.status_code == 404:
         return NotFound(problem)
+    if response.status_code == 405:
+        return MethodNotAllowed(problem)
     return TriageError(problem)

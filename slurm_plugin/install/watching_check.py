@@ -1,6 +1,5 @@
 """The part of `slurm check` that says whether `watch_jobs` can work on this node."""
 
-import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,7 +8,7 @@ from slurm_plugin.install import units
 from slurm_plugin.install.node import agent_note
 from slurm_plugin.install.slurm_conf import PLUGIN, SlurmConf, require_open
 from slurm_plugin.scontrol import scontrol
-from triage.client import Client, NotFound
+from triage.client import Client
 from triage.model.facts.host import Check
 from triage.node.pulse import FOLDER_VARIABLE
 from triage.node.watch import py_spy
@@ -67,10 +66,7 @@ def _hides_processes() -> bool:
 
 
 def _service_is_too_old(settings: Settings) -> bool:
-    """One that has the route refuses this request in another way. Other checks test the rest."""
-    with contextlib.suppress(TriageError):
-        try:
-            Client(settings, "node").send("GET", "/snapshots", timeout_s=5)
-        except NotFound:
-            return True
-    return False
+    try:
+        return Client(settings, "node").service_is_too_old()
+    except TriageError:  # Other checks test the token and the connection.
+        return False

@@ -34,6 +34,7 @@ def send_all(settings: Settings, spool: Spool, node: str = "") -> None:
     if not spool.waiting():
         return
     client = connect(settings, node)
+    awaits_upgrade = False
     for path in spool.waiting():
         if path.suffix in (BUNDLE, VERDICT_FILE_REQUEST) and spool.holds_report(path.stem):
             continue  # Its report was spooled during the listing, and must go first.
@@ -43,8 +44,13 @@ def send_all(settings: Settings, spool: Spool, node: str = "") -> None:
         except FileNotFoundError:
             continue  # Another sender was quicker.
         except (Refused, ValidationError, zstandard.ZstdError) as error:
-            log.error("%s cannot be delivered, and is set aside: %s", path.name, error)
-            spool.set_aside(path)
+            if isinstance(error, Refused) and _needs_newer_service(client, spool, path):
+                awaits_upgrade = True
+            else:
+                log.error("%s cannot be delivered, and is set aside: %s", path.name, error)
+                spool.set_aside(path)
+    if awaits_upgrade:
+        raise TriageError(f"the service at {settings.url} is too old to read this node's reports")
 
 
 def keep_sending(settings: Settings, spool: Spool, node: str = "") -> None:
@@ -91,6 +97,11 @@ def hold_until_drained(settings: Settings, record: JobRecord) -> None:
         if not drain_is_pending or time.monotonic() >= deadline:
             return
         time.sleep(0.2)
+
+
+def _needs_newer_service(client: Client, spool: Spool, refused: Path) -> bool:
+    """Return whether a refused file is a report that the service may take once it is upgraded."""
+    return spool.holds_report(refused.stem) and client.service_is_too_old()
 
 
 def _send(client: Client, path: Path) -> bool:
