@@ -9,6 +9,7 @@ from typing import NamedTuple
 from slurm_plugin.install import units
 from slurm_plugin.install.slurm_conf import SlurmConf
 from slurm_plugin.scontrol import scontrol
+from triage.client import Client
 from triage.service.credentials import Credentials
 from triage.settings.schema import Settings
 from triage.util.errors import TriageError
@@ -57,16 +58,22 @@ def to_install(asked: Roles, settings: Settings, conf: SlurmConf) -> Roles:
 def is_head_by_mistake(settings: Settings, conf: SlurmConf) -> bool:
     """Return whether release 0.1's `install`, run again without --node, made this node a head.
 
-    Such a host runs no slurmctld, and its node token is from another host's service.
+    Such a host has a service and a controller but no slurmctld, and its node token is from another
+    host's service. A real head whose secret was replaced did not sign its node token either. So the
+    service at `url` is asked, and only its yes counts.
     """
-    if not units.SERVICE.path.exists() or conf.config.controller_index() is not None:
+    has = installed(settings)
+    if not (has.head and has.controller) or conf.config.controller_index() is not None:
         return False
     secret = settings.service.secret_file or settings.service.data_dir / "secret"
     try:
         token = settings.node.token_file.read_text().strip()
-        return secret.exists() and Credentials(settings.service).check(token) is None
-    except (OSError, TriageError):  # It is no node, or this is a dry run by another user.
+        if not secret.exists() or Credentials(settings.service).check(token) is not None:
+            return False
+        Client(settings, "node").send("GET", "/node", timeout_s=5)
+    except (OSError, TriageError):  # It may also be no node, or this a dry run by another user.
         return False
+    return True
 
 
 def _require_fit_for_head(conf: SlurmConf) -> None:

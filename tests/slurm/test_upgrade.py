@@ -3,12 +3,10 @@
 The release comes from git's history. Each host has its own copy, so they are upgraded one by one.
 """
 
-import compileall
 import shutil
 import site
 import subprocess
 import sys
-import tomllib
 import venv
 
 import pytest
@@ -29,12 +27,11 @@ from tests.slurm.jobs import (
 )
 from tests.slurm.sites import ETC, NOTHING_CHANGED
 from tests.support.command import REPOSITORY
+from tests.support.last_release import as_installed, unpack_release
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slurm
 
-RELEASE = "30ab1cd"
-PACKAGES = ("triage", "slurm_plugin", "k8s_operator")
 INSTALLED = ["/var/lib/venv/bin/python", "-I", "-m", "triage.cli"]
 WAIT = "until [ -e go ]; do sleep .1; done"
 GET = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode())"
@@ -46,28 +43,9 @@ NODE_UNITS = {
 HEAD_UNITS = {"nccl-triage.service", "nccl-triage-controller.service"}
 
 
-def as_installed(source, target):
-    """Lay a source tree out as pip would, with its entry points."""
-    for package in PACKAGES:
-        shutil.copytree(source / package, target / package)
-    compileall.compile_dir(target, quiet=1)
-    project = tomllib.loads((source / "pyproject.toml").read_text())["project"]
-    info = target / "nccl_triage.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text(f"Name: nccl-triage\nVersion: {project['version']}\n")
-    with open(info / "entry_points.txt", "w") as file:
-        for group, points in project["entry-points"].items():
-            print(f"[{group}]", *(" = ".join(pair) for pair in points.items()), sep="\n", file=file)
-    return target
-
-
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
-    source = tmp_path_factory.mktemp("release")
-    archive = ["git", "-c", "safe.directory=*", "archive", RELEASE, "pyproject.toml", *PACKAGES]
-    tar = subprocess.check_output(archive, cwd=REPOSITORY)
-    subprocess.run(["tar", "-x", "-C", source], input=tar, check=True)
-    return as_installed(source, source / "installed")
+    return unpack_release(tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture(scope="module")
@@ -204,6 +182,8 @@ def test_each_host_keeps_its_roles_and_a_node_that_was_made_a_head_is_mended(old
         install(cluster, node="n2")  # That release's own upgrade step.
         assert sites.tokens_on(cluster, "n2") == ["admin", "controller", "node"]
         put_package(cluster, "n2", new)
+        assert "role" not in cluster.checks_not_passed("n2")  # Only the real head can tell.
+        cluster.start_daemon("service")
         assert "role" in cluster.checks_not_passed("n2")
 
         for host in (None, "n1", "n2"):
@@ -226,3 +206,10 @@ def test_each_host_keeps_its_roles_and_a_node_that_was_made_a_head_is_mended(old
         assert "--controller` on: ctl\n" in sites.install(cluster, "--head", node="n3")
         assert sites.install(cluster, node="n3").startswith(NOTHING_CHANGED)
         assert cluster.units("n3") == {"nccl-triage.service"}
+
+        # Nor is a head taken for a mistake when its node token is from a secret that is gone.
+        sites.install(cluster, "--node", node="n3", input=f"node:default:n3:{'0' * 40}")
+        controller = "/etc/systemd/system/nccl-triage-controller.service"
+        sites.write(cluster, controller, cluster.run("cat", controller), "n3")
+        assert "by mistake" not in sites.install(cluster, node="n3")
+        assert cluster.units("n3") == HEAD_UNITS | NODE_UNITS
