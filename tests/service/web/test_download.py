@@ -3,16 +3,19 @@
 import io
 import shutil
 import tarfile
+from functools import partial
 
 import pytest
 import zstandard
 
 import triage
+from tests.readers.known_issues.test_catalogue import BAD_BOARD, XID_13
 from tests.service.conftest import on_one_database
 from tests.service.live.conftest import RunningJob
 from tests.service.live.test_endings import timed_out
 from tests.support.command import REPOSITORY, SAMPLES, triage_json
 from triage.cli import fetch
+from triage.demo import cluster
 from triage.diagnosis.live.ended_attempt import conclude
 from triage.model.evidence import SAVED_NAME
 from triage.model.facts.log import LogLine
@@ -143,6 +146,22 @@ def test_other_users_processes_and_an_old_nodes_unmasked_secrets_are_left_out(si
         text += saved_text(packed)
     assert "OOM kill" in text and "fallen off the bus" in text and "HF_TOKEN=***" in text
     assert [word for word in ("bobs_model", "UID:", "boss@", "abc123xyz789") if word in text] == []
+
+
+@on_one_database
+def test_a_known_issue_in_two_hosts_kernel_logs_points_at_those_two(site, tmp_path, monkeypatch):
+    (tmp_path / "issues").mkdir()
+    (tmp_path / "issues/board.toml").write_text(BAD_BOARD)
+    sample = shutil.copytree(SAMPLES / "stuck-loader", tmp_path / "sample")
+    for host, code in {"n1": "13", "n2": "13", "n4": "31"}.items():
+        record = XID_13.replace(" 13,", f" {code},").replace("pid=7", f"pid=7{host[1]}")
+        (sample / f"dmesg-{host}.log").write_text(f"{record}\n")
+    with_issues = partial(cluster.collect_ended, site_issues=tmp_path / "issues")
+    monkeypatch.setattr(cluster, "collect_ended", with_issues)
+    site.run("1", sample)
+    [incident] = site.incidents()
+    assert (incident.cause, incident.verdict.suspect_hosts) == ("hardware_fault", ["n1", "n2"])
+    assert analyze(downloaded(site, incident)) == incident.verdict
 
 
 def test_pruned_evidence_is_said_to_be_deleted(site, browser, fetch_into, tmp_path):

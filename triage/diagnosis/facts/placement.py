@@ -1,8 +1,6 @@
 """Which host ran each rank, and which host a name in a log stands for."""
 
-from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import replace
 
 from triage.model.evidence import Evidence
 from triage.model.facts.log import LogLine
@@ -37,20 +35,6 @@ class Placement:
 
     def ranks_on(self, hosts: Collection[str | None]) -> frozenset[int]:
         return frozenset(rank for rank, host in self.hosts.items() if host in hosts)
-
-
-def with_kernel_hosts(lines: list[LogLine], evidence: Evidence) -> list[LogLine]:
-    """Give each line that came from a kernel log its host. If several logged it, each gets one."""
-    hosts_of: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for host, events in evidence.kernel.items():
-        if host:
-            for event in events:
-                hosts_of[event.source, event.text].add(host)
-    placed = []
-    for line in dict.fromkeys(lines):
-        hosts = hosts_of.get((line.file, line.text), ())
-        placed += [replace(line, host=host) for host in sorted(hosts)] or [line]
-    return placed
 
 
 def _place_in_pods(evidence: Evidence, lines: list[LogLine], world_size: int) -> dict[int, str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from triage.diagnosis.facts.log_ranks import attribute, declared_size
-from triage.diagnosis.facts.placement import Placement, with_kernel_hosts
+from triage.diagnosis.facts.placement import Placement
 from triage.diagnosis.facts.rank_lines import LogFacts
 from triage.diagnosis.facts.scheduler_events import events_by_kind
 from triage.diagnosis.state import frames, stragglers, timing
@@ -130,7 +130,7 @@ class Case:
     def known_issues(self) -> list[tuple[KnownIssue, LogLine]]:
         """Each known issue that a line matches, with that line."""
         issues = {issue.id: issue for issue in self.evidence.issues}
-        lines = with_kernel_hosts(self.logs.of_kind["known_issue"], self.evidence)
+        lines = self.logs.of_kind["known_issue"]
         return [(issues[line.issue], line) for line in lines if line.issue in issues]
 
     @cached_property

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -187,10 +188,10 @@ def _read_dumps(reader: JobFileReader, dumps: list[Source], evidence: Evidence) 
 
 
 def _find_known_issues_in_kernel_logs(reader: JobFileReader, evidence: Evidence) -> None:
-    events = [event for events in evidence.kernel.values() for event in events]
-    facts = reader.job_facts([], [], events)
-    evidence.lines += facts.lines
-    evidence.issues += facts.issues
+    for host, events in evidence.kernel.items():
+        facts = reader.job_facts([], [], events)
+        evidence.lines += [replace(line, host=host or None) for line in facts.lines]
+        evidence.issues += facts.issues
 
 
 def _read_each(

@@ -1,6 +1,7 @@
 """Merge an attempt's stored node reports into the Evidence for one diagnosis."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import zstandard
 from pydantic_core import from_json
@@ -67,6 +68,13 @@ def _add(evidence: Evidence, report: NodeReport) -> None:
         dump.host = report.node
     for stack in job.stacks:
         stack.host = report.node
+    if report.host.kernel:
+        # A known issue's line may be a record of this node's kernel, which names no host.
+        records = {(event.source, event.text) for event in report.host.kernel}
+        job.lines = [
+            replace(line, host=report.node) if (line.file, line.text) in records else line
+            for line in job.lines
+        ]
     evidence.dumps += job.dumps
     evidence.stacks += job.stacks
     evidence.dump_paths += [line.text for line in job.dump_paths]
