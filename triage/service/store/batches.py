@@ -13,6 +13,10 @@ from sqlalchemy.exc import OperationalError
 
 _BATCH_UPLOADS = 256
 _BATCH_BYTES = 4 << 20
+# While uploads keep coming, the writer pauses between batches. A batch of a large job costs some
+# milliseconds however few it holds, so it pays to let them gather. The server also gets the
+# interpreter to itself, to answer the last batch and read the next.
+_PAUSE_S = 0.12
 
 
 class _HasBody(Protocol):
@@ -58,6 +62,8 @@ class Batches(ABC, Generic[Upload, Parsed]):
                     stored.set_exception(error)
                 else:
                     stored.set_result(None)
+            if self._queue:
+                await asyncio.sleep(_PAUSE_S)
 
     def _take_batch(self) -> list[tuple[Upload, asyncio.Future[None]]]:
         batch = []
