@@ -22,6 +22,7 @@ from triage.client import Client
 from triage.model.node_report import Attempt, AttemptEnded
 from triage.model.verdict import Verdict
 from triage.service.credentials import Credentials
+from triage.settings.schema import Settings
 from triage.util.ranges import MAX_RANKS
 
 SMALL, LARGE = 4096, 40960
@@ -42,11 +43,6 @@ class Reports(NamedTuple):
         return sum(map(len, self.bodies.values()))
 
 
-class Cost(NamedTuple):
-    cpu_s: float
-    megabytes: float
-
-
 def service(root: Path) -> Iterator[Row]:
     """Compare the processor time with the release's, and see how the reports' bytes grow."""
     release = unpack_release(root / "release")
@@ -55,8 +51,8 @@ def service(root: Path) -> Iterator[Row]:
     for world, turns in _TURNS.items():
         now_s, before_s = [], []
         for _ in range(turns):  # A shared machine's speed drifts, so the two take turns.
-            now_s.append(_cost(root, ours[world], REPOSITORY).cpu_s)
-            before_s.append(_cost(root, theirs[world], release).cpu_s)
+            now_s.append(_cost_s(root, ours[world], REPOSITORY))
+            before_s.append(_cost_s(root, theirs[world], release))
         work = f"the service's processor time, from the reports of {world:,} ranks to the verdict"
         row = time_row(work, median(now_s), "release 0.1", median(before_s), at_most=1 / 3)
         yield row._replace(target="at most a third")
@@ -65,14 +61,19 @@ def service(root: Path) -> Iterator[Row]:
 
 
 def largest_job(root: Path) -> Iterator[Row]:
-    cost = _cost(root, _reports(MAX_RANKS, REPOSITORY), REPOSITORY)
-    work = f"the service, from the reports of {MAX_RANKS:,} ranks to the verdict"
-    yield memory_row(work, cost.megabytes, 2000)._replace(ratio=f"in {cost.cpu_s:.0f} CPU s")
+    """Send two such jobs in turn, since the first must leave no memory taken for the second."""
+    jobs = [_reports(MAX_RANKS, REPOSITORY, job_id) for job_id in ("1", "2")]
+    with running_service(root, REPOSITORY, _DEADLINE_S) as (settings, pid):
+        cpu_s = [_cpu_s_to_verdict(settings, pid, reports) for reports in jobs]
+        megabytes = peak_megabytes(pid)
+    work = f"the service, from the reports of {MAX_RANKS:,} ranks to the verdict, twice"
+    times = f"in {cpu_s[0]:.0f} and {cpu_s[1]:.0f} CPU s"
+    yield memory_row(work, megabytes, 2000)._replace(ratio=times)
 
 
-def _reports(world: int, source: Path) -> Reports:
+def _reports(world: int, source: Path, job_id: str = "1") -> Reports:
     now = time.time()
-    attempt = Attempt(job_id="1", restart=0, user="u", started_at=now - 3600, ended_at=now)
+    attempt = Attempt(job_id=job_id, restart=0, user="u", started_at=now - 3600, ended_at=now)
     bodies = {}
     plain_bytes = 0
     for node, text in node_reports(world, attempt, source):
@@ -81,29 +82,36 @@ def _reports(world: int, source: Path) -> Reports:
     return Reports(attempt, bodies, plain_bytes)
 
 
-def _cost(root: Path, reports: Reports, source: Path) -> Cost:
-    """Send a job's end and all its reports at once to a new service, and check the verdict."""
+def _cost_s(root: Path, reports: Reports, source: Path) -> float:
+    """Return the processor time that a new service takes for this job."""
     with running_service(Path(mkdtemp(dir=root)), source, _DEADLINE_S) as (settings, pid):
-        credentials = Credentials(settings.service)
-        path = f"/v1/reports?age_s={time.time() - reports.attempt.ended_at}&rebooted=False"
-        requests = [
-            node_request(credentials, node, path, body) for node, body in reports.bodies.items()
-        ]
-        ended = AttemptEnded(attempt=reports.attempt, name="large", nodes=list(reports.bodies))
-        log = settings.service.data_dir.with_name("service.log")
-        admin = Client(settings, "admin")
-        before_s = _cpu_s(pid)
-        Client(settings, "controller").post("/attempts", ended, bool)
-        asyncio.run(send_all(settings.service.port, requests))
-        # Asking the service again and again would add to its time, so its log is watched first.
-        eventually(lambda: "incident 1, job 1" in log.read_text(), _DEADLINE_S)
-        eventually(lambda: admin.get("/incidents", list[object]))
-        cost = Cost(_cpu_s(pid) - before_s, peak_megabytes(pid))
-        verdict = Verdict.model_validate(admin.get("/incidents/1", dict[str, object])["verdict"])
+        return _cpu_s_to_verdict(settings, pid, reports)
+
+
+def _cpu_s_to_verdict(settings: Settings, pid: int, reports: Reports) -> float:
+    """Send a job's end and all its reports at once, and check the verdict."""
+    number = reports.attempt.job_id  # Jobs are numbered as their incidents will be.
+    credentials = Credentials(settings.service)
+    path = f"/v1/reports?age_s={time.time() - reports.attempt.ended_at}&rebooted=False"
+    requests = [
+        node_request(credentials, node, path, body) for node, body in reports.bodies.items()
+    ]
+    ended = AttemptEnded(attempt=reports.attempt, name="large", nodes=list(reports.bodies))
+    log = settings.service.data_dir.with_name("service.log")
+    admin = Client(settings, "admin")
+    before_s = _cpu_s(pid)
+    Client(settings, "controller").post("/attempts", ended, bool)
+    asyncio.run(send_all(settings.service.port, requests))
+    # Asking the service again and again would add to its time, so its log is watched first.
+    eventually(lambda: f"incident {number}, job {number}" in log.read_text(), _DEADLINE_S)
+    eventually(lambda: len(admin.get("/incidents", list[object])) == int(number))
+    cpu_s = _cpu_s(pid) - before_s
+    incident = admin.get(f"/incidents/{number}", dict[str, object])
+    verdict = Verdict.model_validate(incident["verdict"])
     assert (verdict.cause, verdict.culprit_ranks) == ("rank_stalled", [fleet.CULPRIT])
     assert (verdict.culprit_hosts, verdict.gaps) == ([fleet.host_of(fleet.CULPRIT)], [])
     assert verdict.details.world_size == len(requests) * fleet.TP
-    return cost
+    return cpu_s
 
 
 def _cpu_s(pid: int) -> float:

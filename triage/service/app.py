@@ -122,8 +122,9 @@ def serve(settings: Settings, adjust: Callable[[uvicorn.Config], None] = lambda 
     start_logging()
     log.info("listening on %s port %d", settings.service.host, settings.service.port)
     # Analysing a large job makes many objects and little garbage, so collect seldom.
+    # garbage.py collects once it is over.
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(300_000)
     # A fault alert needs the interpreter hundreds of times, and each time it would wait 5 ms for a
     # thread that draws a chart or exports a table.
     sys.setswitchinterval(0.0002)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from triage.service.clock import Clock
 from triage.service.credentials import Credentials
+from triage.service.garbage import Garbage
 from triage.service.parsed_reports import ParsedReports
 from triage.service.sightings import Sightings
 from triage.service.store.database import Database
@@ -23,6 +24,7 @@ class Context:
         self.tokens = TokenRegister(self.credentials, self.database, self.clock)
         self.sightings = Sightings(self.database, self.clock)
         self.parsed_reports = ParsedReports(self.clock)
+        self.garbage = Garbage()
         self.trusted_time = TrustedTime(self.database, self.clock)
         self.started_at = self.clock.now()
         self.dumps_dir = settings.service.data_dir / "dumps"

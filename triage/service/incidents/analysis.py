@@ -49,6 +49,7 @@ def analyse_due(context: Context, is_leader: Callable[[], bool] = lambda: True) 
             log.exception("attempt %d could not be analysed, and will be tried again", attempt_id)
             with context.database.transaction() as session:
                 session.get_one(AttemptRow, attempt_id).due_at = context.clock.now() + _RETRY_S
+        context.garbage.collect_if_much()
 
 
 def _analyse(context: Context, attempt_id: int) -> None:

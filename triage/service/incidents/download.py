@@ -46,9 +46,9 @@ class Download(NamedTuple):
 def prepare(context: Context, incident_id: int) -> Download:
     """Return the download of an incident that exists. Raises EvidencePruned if it is too late."""
     with _ONE_AT_A_TIME:
-        evidence = _evidence_of(context, incident_id)
-        _withhold_what_is_private(evidence, _quoted_from(evidence))
-        return Download(saved_evidence.encode(evidence), list(evidence.kernel))
+        download = _save(_evidence_of(context, incident_id))
+        context.garbage.collect_if_much()
+    return download
 
 
 def as_tar(context: Context, incident_id: int, verdict: Verdict) -> Iterator[bytes]:
@@ -64,6 +64,11 @@ def as_tar(context: Context, incident_id: int, verdict: Verdict) -> Iterator[byt
     bundles = {f"{node}.tar": bundle_of[node] for node in nodes if node in bundle_of}
     hosts = json.dumps(verdict.details.hosts_by_rank()).encode()
     return _tar({SAVED_NAME: saved, HOSTS_NAME: hosts}, bundles)
+
+
+def _save(evidence: Evidence) -> Download:
+    _withhold_what_is_private(evidence, _quoted_from(evidence))
+    return Download(saved_evidence.encode(evidence), list(evidence.kernel))
 
 
 def _tar(files: dict[str, bytes], bundles: dict[str, Path]) -> Iterator[bytes]:

@@ -78,6 +78,7 @@ def judge_due(context: Context, is_leader: Callable[[], bool] = lambda: True) ->
             log.exception("world %d could not be judged, and will be tried again", world_id)
             with context.database.transaction() as session:
                 pacing.put_off(session, world_id, context.clock.now())
+        context.garbage.collect_if_much()
 
 
 def _look_at(context: Context, world_id: int) -> None:
