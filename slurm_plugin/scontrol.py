@@ -61,17 +61,23 @@ def node_state(
     )
 
 
+def node_records(shown: str) -> dict[str, str]:
+    """Split the output of `scontrol show nodes` by node."""
+    records = re.split(r"^NodeName=", shown, flags=re.MULTILINE)[1:]
+    return {record.split()[0]: record for record in records}
+
+
 def parse_nodes(shown: str) -> list[NodeState]:
     """Parse the output of `scontrol show nodes`."""
     nodes = []
-    for record in re.split(r"^NodeName=", shown, flags=re.MULTILINE)[1:]:
+    for name, record in node_records(shown).items():
         state = re.search(r"^ +State=(\S+)", record, re.MULTILINE)
         reason = re.search(r"^ +Reason=(.*?)(?: \[[^\[\]]*\])?$", record, re.MULTILINE)
         partitions = re.search(r"^ +Partitions=(\S+)", record, re.MULTILINE)
         gres = re.search(r"^ +Gres=(\S+)", record, re.MULTILINE)
         nodes.append(
             node_state(
-                record.split()[0],
+                name,
                 state[1] if state else "DOWN",
                 reason[1] if reason else "",
                 partitions[1].split(",") if partitions else [],

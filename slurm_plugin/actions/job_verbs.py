@@ -6,7 +6,7 @@ names an attempt. So `look_at` must have found the job as it was judged, a momen
 
 from collections.abc import Callable
 
-from slurm_plugin.actions import queue
+from slurm_plugin.actions import exclusions, queue
 from slurm_plugin.actions.queue import Component, QueuedJob
 from slurm_plugin.scontrol import Scontrol
 from triage.model.actions.jobs import (
@@ -67,10 +67,10 @@ class SlurmJobVerbs:
 
     def start_again(self, action: JobAction) -> str:
         job = _known(action)
-        exclusions = self._keep_off_suspects(job, action)
+        note = self._keep_off_suspects(job, action)
         self._backend_for(job).release_job(job.name)
         again = "It starts again from the top of its script, once Slurm's own delay has passed."
-        return f"{again} {exclusions}".strip()
+        return f"{again} {note}".strip()
 
     def keep_held(self, action: JobAction) -> str:
         job = _known(action)
@@ -101,14 +101,11 @@ class SlurmJobVerbs:
         if excluded := suspects - still_allowed:
             notes.append(f"It now excludes {fold_hosts(excluded)}.")
         if still_allowed:
-            notes.append(f"It cannot run without {fold_hosts(still_allowed)}, though.")
+            notes.append(f"It may need {fold_hosts(still_allowed)}, so it can run there again.")
         return " ".join(notes)
 
     def _exclude(self, job: QueuedJob, component: Component, suspects: set[str]) -> set[str]:
-        """Add to the owner's own exclusions, and return the suspects that the job cannot spare.
-
-        Slurm would accept those too, and the job would then wait for ever.
-        """
+        """Add to the owner's own exclusions, and return the suspects that the job may need."""
         required, excluded = (
             set(unfold_hosts(folded)) if folded else set()
             for folded in queue.read_node_lists(component)
@@ -116,7 +113,8 @@ class SlurmJobVerbs:
         wanted = excluded | (suspects - required)
         nodes = self._backend().nodes()
         usable = {node.name for node in nodes if set(node.partitions) & set(component.partitions)}
-        if len(usable - wanted) < component.node_count:
+        given_up = usable & (wanted - excluded)
+        if not exclusions.can_spare(component, given_up, usable - wanted):
             return suspects - excluded
         if wanted != excluded:
             self._backend_for(job).exclude(component.name, fold_hosts(wanted))

@@ -42,6 +42,7 @@ class Nodes:
         return {n: types.SimpleNamespace(name=f"n{n}", **fields) for n in range(1, 5)}
 """
 UNTOUCHED = ["untouched", ""]
+MAY_NEED_N2 = "It may need n2, so it can run there again."
 
 
 def action(job, kind="requeue", **fields):
@@ -115,7 +116,7 @@ def test_a_requeue_adds_to_the_owners_exclusions_and_a_hold_is_the_owners_to_und
     notes = [note.partition("passed. ")[2] for note in call(cluster, "start_again", *requeues)]
     [undo] = call(cluster, "keep_held", hold)
 
-    assert notes == ["It now excludes n2."] * 2 + ["It cannot run without n2, though."] * 2
+    assert notes == ["It now excludes n2."] * 2 + [MAY_NEED_N2] * 2
     jobs = [f"{het}+0", f"{het}+1", free, pinned, everywhere]
     assert [excluded(cluster, job) for job in jobs] == ["n[2,4]", "n[1-2]", "n[2,4]"] + [
         "(null)"
@@ -125,6 +126,31 @@ def test_a_requeue_adds_to_the_owners_exclusions_and_a_hold_is_the_owners_to_und
     assert cluster.job_field(looping, "PriorityLong") == "0"
     cluster.run(*undo.split("`")[1].split(), user="researcher")
     assert cluster.job_field(looping, "PriorityLong") != "0"
+
+
+def test_a_job_keeps_a_suspect_that_its_constraint_or_its_reservation_may_need(cluster):
+    def give_features(features):
+        for field in ("ActiveFeatures=", f"AvailableFeatures={features}"):
+            cluster.run("scontrol", "update", "NodeName=n[1-2]", field)
+        cluster.run("scontrol", "update", "NodeName=n[1-2]", f"ActiveFeatures={features}")
+
+    reservation = ["ReservationName=r", "Nodes=n4", "Users=researcher", "Flags=IGNORE_JOBS"]
+    give_features("big")
+    cluster.run("scontrol", "create", *reservation, "StartTime=now", "Duration=10")
+    jobs = []
+    try:
+        for options in (["-N2", "-Cbig"], ["-N1", "-Cbig"], ["-N2"], ["--reservation=r"]):
+            jobs.append(running(cluster, ALLOWS_REQUEUE, "--time=5", *options))
+        requeues = [action(job, has_begun=True, avoid_hosts=["n2"]) for job in jobs]
+        requeues[-1]["avoid_hosts"] = ["n4"]
+        call(cluster, "stop", *requeues)
+        eventually(lambda: call(cluster, "look_at", *requeues) == [["stopped", ""]] * 4)
+        call(cluster, "keep_held", *requeues)
+        assert [excluded(cluster, job) for job in jobs] == ["(null)", "n2", "n2", "(null)"]
+    finally:
+        cluster.run("scancel", *jobs, check=False)
+        eventually(lambda: not cluster.run("scontrol", "delete", "ReservationName=r", check=None))
+        give_features("")
 
 
 def test_pyslurm_serves_a_plain_job_and_scontrol_an_arrays_task(cluster):

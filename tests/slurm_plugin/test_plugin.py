@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from slurm_plugin.actions.exclusions import node_kinds
 from slurm_plugin.install.hook_scripts import script
 from slurm_plugin.install.node import agent_note
 from slurm_plugin.job_comment import consent_in
@@ -138,3 +139,19 @@ def test_a_nodes_gpus_are_counted(gres, gpus):
 )
 def test_an_install_restarts_the_agent_only_for_a_setting_that_it_reads(change, restarts):
     assert (agent_note(Settings(**change)) != agent_note(Settings())) == restarts
+
+
+def test_nodes_are_of_one_kind_if_they_have_the_same_gpus_on_whichever_sockets():
+    nodes = {
+        "a": ("gpu:h100:8(S:0-1)", "ib,rack1"),
+        "b": ("gpu:h100:8(S:0,1)", "rack2,ib"),
+        "c": ("gpu:a100:8(S:0-1)", "ib,rack1"),
+        "d": ("(null)", "(null)"),
+    }
+    shown = "".join(
+        f"NodeName={name} Arch=x86_64\n   AvailableFeatures={features}\n   Gres={gres}\n\n"
+        for name, (gres, features) in nodes.items()
+    )
+    h100, a100 = {"gpu:h100:8"}, {"gpu:a100:8"}
+    assert node_kinds(shown, with_features=False) == {"a": h100, "b": h100, "c": a100, "d": set()}
+    assert node_kinds(shown, with_features=True)["b"] == h100 | {"ib", "rack2"}
