@@ -337,3 +337,30 @@ def test_the_admins_hear_what_follows_when_anothers_drain_is_lifted(site, later,
     later(days * 86400 + 5)
     site.settle()
     assert site.states() == {"n2": state} and told in site.told_admins()[-1]
+
+
+def test_a_widespread_fault_is_held_back_also_on_hosts_that_were_proposed_long_ago(site, later):
+    site.configure("policy", mode="observe", max_quarantined_share=1, same_fault_hosts=3)
+    site.settle()
+    for host in site.cluster.nodes:
+        site.alert(host)
+    later(7200)
+    site.configure("policy", mode="enforce")
+    for host in site.cluster.nodes:
+        site.alert(host, job_id="10", position=2)
+    site.settle()
+    assert site.states() == {"n1": "drained", "n2": "drained", "n3": "proposed", "n4": "proposed"}
+
+
+@on_one_database
+def test_a_confirmation_in_observe_mode_does_not_exempt_a_later_drain_from_the_cap(site):
+    site.configure("policy", mode="observe")
+    site.settle()
+    site.alert("n1")
+    site.order("confirm", "n1")
+    site.configure("policy", mode="enforce")
+    for host in ("n1", "n2"):
+        site.alert(host, job_id="10", position=2)
+    site.settle()
+    found = {entry.host: (entry.state, entry.review, entry.guard) for entry in site.quarantines()}
+    assert found == {"n1": ("drained", None, None), "n2": ("proposed", None, "cap")}

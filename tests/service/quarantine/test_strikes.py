@@ -42,6 +42,27 @@ def test_three_silent_deaths_from_two_users_drain_the_host_once_no_burst_has_sho
 
 
 @on_one_database
+@pytest.mark.parametrize(("others", "states"), [([], {"n3": "drained"}), (["user3", "user4"], {})])
+def test_strikes_wait_for_the_reports_that_were_spooled_while_the_service_was_down(
+    site, jobs, run_all, later, others, states
+):
+    run_all("dies on n3")
+    for user in others:
+        site.cluster.run_job(user, user, jobs["stalls on n1"], user)
+    announcements, site.scheduler.ended = site.scheduler.ended, []
+    later(900, everywhere=True)
+    site.context.started_at = site.clock.now()
+    site.settle()
+    assert site.states() == {}
+    site.scheduler.ended = announcements
+    site.cluster.upload()
+    site.settle()
+    later(1021, everywhere=True)
+    site.settle()
+    assert site.states() == states
+
+
+@on_one_database
 def test_the_strikes_before_a_resume_are_spent(site, run_all, later):
     run_all("dies on n3")
     wait_out_the_burst(site, later)

@@ -7,7 +7,7 @@ so that two drains cannot both take the last place under the cap.
 
 from collections.abc import Collection
 
-from sqlalchemy import delete, distinct, exists, func, select
+from sqlalchemy import delete, distinct, exists, func, or_, select
 from sqlalchemy.orm import Session
 
 from triage.model.node_report import Attempt, HostFacts
@@ -160,6 +160,10 @@ def withdraw_unfounded(context: Context, session: Session, cluster: str) -> None
 def evaluate_strikes(context: Context) -> None:
     """Decide on the strikes and stalls that have waited long enough for a cluster event to show."""
     policy = context.settings.policy
+    # The reports that would show one may have waited in nodes' spools while the service was down.
+    catching_up_s = min(policy.burst_s, 2 * context.settings.service.report_deadline_s)
+    if context.clock.now() - context.started_at < catching_up_s:
+        return
     with context.database.transaction() as session:
         has_waited = HostEventRow.seen_at <= context.clock.now() - policy.burst_s
         is_due = ~HostEventRow.evaluated & has_waited
@@ -200,10 +204,12 @@ def decide_on_faults(
     policy = context.settings.policy
     burst_began_at = faults[0].seen_at - policy.burst_s
     # A host that was drained long ago may log its fault until it is repaired. That is no news.
+    # An entry may have begun as a proposal, so its age does not say since when it holds its host.
+    times_it_held = (QuarantineRow.decided_at, QuarantineRow.drained_at, QuarantineRow.changed_at)
     held_before = select(QuarantineRow.host).where(
         QuarantineRow.cluster == cluster,
         QuarantineRow.state.in_(HOLDING),
-        QuarantineRow.created_at < burst_began_at,
+        or_(*(at < burst_began_at for at in times_it_held)),
     )
     hosts_with_same_fault = select(func.count(distinct(HostEventRow.host))).where(
         HostEventRow.cluster == cluster,

@@ -116,6 +116,7 @@ def _apply_decision(
     why = "; ".join(filter(None, [f"{row.rule}: {row.reason}", decision.note]))
     audit(context, session, POLICY, decision.action, row, why)
     if decision.action == "drain":
+        row.review = None  # A confirmation in observe mode only kept score, and lifts no guard.
         messages.write(context, session, row)
     else:
         messages.propose(context, session, row)
