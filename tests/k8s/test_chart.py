@@ -47,12 +47,10 @@ def test_two_renderings_are_equal_and_hold_no_secret(certificate):
 
 
 def test_no_replica_of_the_service_serves_on_beside_those_that_replace_it():
-    def strategy(values):
-        return render(values)["Deployment", "nccl-triage"]["spec"]["strategy"]
-
     shared = {"databaseSecret": "database", "volume": {"accessMode": "ReadWriteMany"}}
-    assert strategy(shared)["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": "100%"}
-    assert strategy({}) == strategy({"databaseSecret": "database"}) == {"type": "Recreate"}
+    for values in ({}, shared):
+        deployment = render(values)["Deployment", "nccl-triage"]
+        assert deployment["spec"]["strategy"] == {"type": "Recreate"}
 
 
 def test_existing_secrets_are_mounted_and_the_webhook_trusts_their_ca():

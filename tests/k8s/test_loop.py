@@ -1,5 +1,8 @@
 """The chart on a real cluster, from a pod to the verdict, the cordon and the message."""
 
+import re
+import shlex
+
 import pytest
 
 from tests.k8s.cluster import LAN, NODES
@@ -274,6 +277,15 @@ def test_nothing_of_ours_may_change_a_jobs_pod_and_only_an_agent_gets_a_nodes_to
         site.kubectl(OURS, "exec", "ds/nccl-triage-agent", "--", "python3", "-c", ask, token)
         == "403"
     )
+
+
+def test_an_upgrade_that_would_restart_replicas_one_by_one_says_what_to_run_first(site):
+    rolling = '{"spec": {"strategy": {"type": "RollingUpdate"}}}'
+    site.kubectl(OURS, "patch", "deploy/nccl-triage", "--type=merge", f"--patch={rolling}")
+    with pytest.raises(AssertionError, match="must restart together") as refusal:
+        site.install(*WATCHING)
+    site.run(*shlex.split(re.search("first run: (kubectl .*')", str(refusal.value))[1]))
+    assert site.get(OURS, "deploy/nccl-triage")["spec"]["strategy"] == {"type": "Recreate"}
 
 
 def test_an_upgrade_to_two_replicas_postgresql_and_tls_keeps_the_secrets_and_loop(site, tmp_path):

@@ -13,9 +13,9 @@ from tests.k8s.site import CHART, OURS, item, pod, pod_spec
 from tests.k8s.test_kinds import LEAVE_DUMPS, culprit
 from tests.slurm.jobs import TIMEOUT_LINE
 from tests.support.command import REPOSITORY
+from tests.support.last_release import RELEASE
 from tests.support.waiting import eventually
 
-RELEASE = "30ab1cd"
 RELEASED_IMAGE = "localhost/nccl-triage:released"
 
 

@@ -1,6 +1,11 @@
 {{- if and (gt (int .Values.service.replicas) 1) (not .Values.databaseSecret) }}
 {{- fail "service.replicas above 1 needs databaseSecret: SQLite serves one" }}
 {{- end }}
+{{- /* Release 0.1 could make one of this type. Helm 4 cannot change it, and would fail halfway. */}}
+{{- if eq (lookup "apps/v1" "Deployment" .Release.Namespace "nccl-triage" | dig "spec" "strategy" "type" "") "RollingUpdate" }}
+{{- $patch := `{"spec":{"strategy":{"type":"Recreate","rollingUpdate":null}}}` }}
+{{- fail (printf "the service's replicas must restart together; first run: kubectl --namespace=%s patch deploy/nccl-triage --type=merge --patch='%s'" .Release.Namespace $patch) }}
+{{- end }}
 {{- $scheme := include "nccl-triage.scheme" . }}
 apiVersion: apps/v1
 kind: Deployment
@@ -8,13 +13,7 @@ metadata:
   name: nccl-triage
 spec:
   replicas: {{ .Values.service.replicas }}
-  {{- if and .Values.databaseSecret (eq .Values.volume.accessMode "ReadWriteMany") }}
-  # The old replicas all stop first, since the new ones migrate the database. A Deployment of
-  # release 0.1 has this type, and cannot be changed to Recreate by every version of Helm.
-  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}}
-  {{- else }}
-  strategy: {type: Recreate}
-  {{- end }}
+  strategy: {type: Recreate}  # No old replica may run while a new one migrates the database.
   selector:
     matchLabels: {{- include "nccl-triage.labels" "service" | nindent 6 }}
   template:
