@@ -1,7 +1,9 @@
 """However much of a body is wrong, the service describes only a few of its errors."""
 
 import asyncio
+import gc
 import json
+import random
 import tracemalloc
 import typing
 
@@ -105,6 +107,22 @@ def test_refused_reports_that_came_together_are_not_all_held_in_memory(site):
         tracemalloc.stop()
     assert {refusal.detail for refusal in refusals} == {"job.lines.0.kind: Field required"}
     assert peak < 20 * len(text)
+
+
+@on_one_database
+def test_a_refused_report_is_freed_without_the_garbage_collector(site):
+    body = random.Random(0).randbytes(2_000_000)
+    assert site.request("POST", "/v1/reports", "n1", data=body).status_code == 422
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(20):
+            assert site.request("POST", "/v1/reports", "n1", data=body).status_code == 422
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert held < 5 * len(body)
 
 
 def test_arrays_and_objects_have_a_lower_limit():

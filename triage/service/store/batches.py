@@ -49,7 +49,10 @@ class Batches(ABC, Generic[Upload, Parsed]):
         self._queue.append((upload, stored))
         if self._writer is None or self._writer.done():
             self._writer = asyncio.create_task(self._write_queue())
-        await stored
+        try:
+            await stored
+        finally:
+            del stored  # It holds any error, whose traceback holds this frame and so the upload.
 
     async def _write_queue(self) -> None:
         while self._queue:
@@ -98,10 +101,10 @@ class Batches(ABC, Generic[Upload, Parsed]):
 
 
 def _without_what_it_read(error: Exception) -> Exception:
-    """Let go of a refused upload's text, which the error's frames and its cause hold on to.
+    """Let go of a refused upload's text and batch, which the error's frames and its cause hold.
 
     A small upload can hold megabytes of text, and a batch keeps its errors until it is written.
     """
-    traceback.clear_frames(error.__traceback__)
+    error.add_note("".join(traceback.format_tb(error.__traceback__)))  # In case it is a bug.
     error.__cause__ = error.__context__ = None
-    return error
+    return error.with_traceback(None)
