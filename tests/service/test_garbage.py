@@ -27,9 +27,10 @@ def traces_in_memory():
     return sum(type(each) is RankTrace for each in gc.get_objects())
 
 
-def leave_as_much_garbage_as_a_large_job():
+def as_many_cycles_as_a_large_job():
     cycle = [object() for _ in range(max(garbage.LEAST_BLOCKS, sys.getallocatedblocks()))]
     cycle.append(cycle)
+    return cycle
 
 
 WORK = {
@@ -44,6 +45,15 @@ def test_much_garbage_is_collected_after_a_diagnosis_and_a_little_is_left(site, 
     before = traces_in_memory()
     site.run("1", SAMPLES / "stuck-loader")
     assert traces_in_memory() >= before + 4
-    leave_as_much_garbage_as_a_large_job()
+    as_many_cycles_as_a_large_job()
     WORK[name](site)
     assert traces_in_memory() <= before
+
+
+def test_a_small_diagnosis_during_a_large_one_does_not_keep_that_from_being_collected(site):
+    before = sys.getallocatedblocks()
+    with site.context.garbage.collected_after():
+        large = as_many_cycles_as_a_large_job()
+        RunningJob(site).hang()
+        del large
+    assert sys.getallocatedblocks() < before + garbage.LEAST_BLOCKS // 2

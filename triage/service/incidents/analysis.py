@@ -42,14 +42,14 @@ def analyse_due(context: Context, is_leader: Callable[[], bool] = lambda: True) 
         if not is_leader():
             return
         try:
-            _analyse(context, attempt_id)
+            with context.garbage.collected_after():
+                _analyse(context, attempt_id)
         except OperationalError:
             raise  # The database is down. The attempt is still due when it is back.
         except Exception:  # One attempt must not hold up the rest.
             log.exception("attempt %d could not be analysed, and will be tried again", attempt_id)
             with context.database.transaction() as session:
                 session.get_one(AttemptRow, attempt_id).due_at = context.clock.now() + _RETRY_S
-        context.garbage.collect_if_much()
 
 
 def _analyse(context: Context, attempt_id: int) -> None:

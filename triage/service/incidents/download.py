@@ -45,10 +45,8 @@ class Download(NamedTuple):
 
 def prepare(context: Context, incident_id: int) -> Download:
     """Return the download of an incident that exists. Raises EvidencePruned if it is too late."""
-    with _ONE_AT_A_TIME:
-        download = _save(_evidence_of(context, incident_id))
-        context.garbage.collect_if_much()
-    return download
+    with _ONE_AT_A_TIME, context.garbage.collected_after():
+        return _save(_evidence_of(context, incident_id))
 
 
 def as_tar(context: Context, incident_id: int, verdict: Verdict) -> Iterator[bytes]:

@@ -71,14 +71,14 @@ def judge_due(context: Context, is_leader: Callable[[], bool] = lambda: True) ->
         if not is_leader():
             return
         try:
-            _look_at(context, world_id)
+            with context.garbage.collected_after():
+                _look_at(context, world_id)
         except OperationalError:
             raise  # The database is down. The world is still due when it is back.
         except Exception:  # One job must not hold up the rest.
             log.exception("world %d could not be judged, and will be tried again", world_id)
             with context.database.transaction() as session:
                 pacing.put_off(session, world_id, context.clock.now())
-        context.garbage.collect_if_much()
 
 
 def _look_at(context: Context, world_id: int) -> None:
