@@ -68,7 +68,7 @@ class Client:
     def service_is_too_old(self) -> bool:
         """Return whether the service is of release 0.1, which takes no snapshots or newer reports.
 
-        A later one has this route, and refuses only the method. A node's token is needed.
+        A later one has this route, and refuses only the method.
         """
         try:
             self.send("GET", "/snapshots", timeout_s=5)

@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import socket
 import subprocess
 import sys
 
@@ -11,6 +10,7 @@ import pytest
 from slurm_plugin.scheduler import parse_note
 from tests.support.command import REPOSITORY, SAMPLES, triage_json
 from tests.support.last_release import importing_from, unpack_release
+from tests.support.postgres import free_port
 from tests.support.waiting import eventually
 from triage.client import Client
 from triage.demo.cluster import SimulatedCluster
@@ -28,8 +28,7 @@ admin = {{token_file = "{root}/admin.token"}}
 
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     (tmp_path / "config.toml").write_text(SETTINGS.format(root=tmp_path, port=port))
     monkeypatch.setenv("NCCL_TRIAGE_CONFIG", str(tmp_path / "config.toml"))
     return SimulatedCluster(tmp_path, ["n1", "n2", "n3", "n4"], f"http://127.0.0.1:{port}")
@@ -70,7 +69,7 @@ def test_reports_wait_in_the_spool_until_the_service_is_upgraded(cluster, tmp_pa
     assert incident.nodes_with_dumps == list(cluster.nodes)
 
 
-def test_fetch_gets_the_dumps_and_says_that_this_is_all(cluster, tmp_path):
+def test_fetch_gets_only_the_dumps_and_says_so(cluster, tmp_path):
     for host in cluster.nodes:
         shutil.copytree(STORED / host, tmp_path / host, copy_function=shutil.copyfile)
     with serving(cluster, importing_from(unpack_release(tmp_path / "release"))):

@@ -34,7 +34,6 @@ def send_all(settings: Settings, spool: Spool, node: str = "") -> None:
     if not spool.waiting():
         return
     client = connect(settings, node)
-    awaits_upgrade = False
     for path in spool.waiting():
         if path.suffix in (BUNDLE, VERDICT_FILE_REQUEST) and spool.holds_report(path.stem):
             continue  # Its report was spooled during the listing, and must go first.
@@ -45,12 +44,10 @@ def send_all(settings: Settings, spool: Spool, node: str = "") -> None:
             continue  # Another sender was quicker.
         except (Refused, ValidationError, zstandard.ZstdError) as error:
             if isinstance(error, Refused) and _needs_newer_service(client, spool, path):
-                awaits_upgrade = True
-            else:
-                log.error("%s cannot be delivered, and is set aside: %s", path.name, error)
-                spool.set_aside(path)
-    if awaits_upgrade:
-        raise TriageError(f"the service at {settings.url} is too old to read this node's reports")
+                problem = f"the service at {settings.url} is too old to read this node's reports"
+                raise TriageError(problem) from error
+            log.error("%s cannot be delivered, and is set aside: %s", path.name, error)
+            spool.set_aside(path)
 
 
 def keep_sending(settings: Settings, spool: Spool, node: str = "") -> None:
