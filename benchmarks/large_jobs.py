@@ -26,7 +26,7 @@ from triage.settings.schema import Settings
 from triage.util.ranges import MAX_RANKS
 
 SMALL, LARGE = 4096, 40960
-_TURNS = {SMALL: 5, LARGE: 1}
+_TURNS = {SMALL: 9, LARGE: 3}
 _MOST_GROWTH = 12
 _DEADLINE_S = 600  # On a slow machine too, the service is to wait for all the reports.
 
