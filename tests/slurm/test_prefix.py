@@ -36,7 +36,7 @@ def site():
         printed = sites.install_head(cluster, slack)
         sites.install_nodes(cluster)
         cluster.switch_on(printed)
-        # A node with no agent sends one heartbeat after a job, which a restart must not meet.
+        # A node with no agent sends one heartbeat after a job. Wait for it before any restart.
         eventually(lambda: {node["status"] for node in cluster.triage("nodes")} == {"no agent"})
         yield cluster
 

@@ -57,7 +57,8 @@ def test_a_node_starts_its_agent_and_its_flush_at_boot(cluster):
 
 
 def test_check_passes_and_then_says_how_to_mend_what_is_broken(cluster):
-    assert cluster.checks_not_passed() == cluster.checks_not_passed("n2") == {}
+    eventually(lambda: cluster.checks_not_passed() == {})  # The agents may not have been heard yet.
+    assert cluster.checks_not_passed("n2") == {}
     assert "can post here" in str(json.loads((cluster.root / "messages.json").read_text())[-1:])
     assert json.loads((cluster.root / "messages.json").read_text())[-1]["channel"] == ADMINS
 

@@ -60,12 +60,12 @@ def running(context: Context, messenger: outbox.Messenger) -> Iterator[None]:
     ]
     yield
     stop.set()
-    for thread in threads:
-        thread.join(_SHUTDOWN_WAIT_S)
     try:
         _store_sightings(context)  # Those of the last second are still in memory.
     except TriageError as error:
         log.warning("the last sightings of nodes were not stored: %s", error)
+    for thread in threads:
+        thread.join(_SHUTDOWN_WAIT_S)
 
 
 def _as_leader(work: Callable[[], None], lock: LeaderLock, stop: threading.Event) -> None:

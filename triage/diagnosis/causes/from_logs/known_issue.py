@@ -25,7 +25,9 @@ def find_hardware_fault(case: Case, _: Sequence[Finding]) -> Iterator[Finding]:
     hosts = set(map(case.placement.host_of, lines))
     dead = case.ranks_that_were("dead")
     hosts_of_dead = case.placement.hosts_of(dead)
-    died_elsewhere = None not in hosts | hosts_of_dead and hosts.isdisjoint(hosts_of_dead)
+    # The only dead rank is taken for the fault's victim, unless it surely ran on another host.
+    all_hosts_are_known = None not in (hosts | hosts_of_dead)
+    died_elsewhere = all_hosts_are_known and hosts.isdisjoint(hosts_of_dead)
     if not ranks and len(dead) == 1 and not died_elsewhere:
         ranks = dead
     hosts |= case.placement.hosts_of(ranks)
