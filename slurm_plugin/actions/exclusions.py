@@ -1,7 +1,7 @@
 """Decide whether a job can spare the suspect hosts that a requeue would keep it off.
 
-Slurm accepts an exclusion that leaves a job too few nodes, and the job then waits for ever. It has
-no way to ask beforehand. So only nodes of a suspect's own kind are trusted to take its place.
+Slurm accepts an exclusion that leaves a job too few nodes, and the job then waits for ever. Slurm
+cannot be asked beforehand. So only nodes of a suspect's own kind are trusted to take its place.
 """
 
 import re

@@ -71,7 +71,7 @@ def is_head_by_mistake(settings: Settings, conf: SlurmConf) -> bool:
         if not secret.exists() or Credentials(settings.service).check(token) is not None:
             return False
         Client(settings, "node").send("GET", "/node", timeout_s=5)
-    except (OSError, TriageError):  # It may also be no node, or this a dry run by another user.
+    except (OSError, TriageError):  # Also if it is no node, or in another user's dry run.
         return False
     return True
 

@@ -121,8 +121,8 @@ def serve(settings: Settings, adjust: Callable[[uvicorn.Config], None] = lambda 
     listener = listen(settings.service.host, settings.service.port)
     start_logging()
     log.info("listening on %s port %d", settings.service.host, settings.service.port)
-    # Analysing a large job makes many objects and little garbage, so collect seldom.
-    # garbage.py collects once it is over.
+    # Analysing a large job makes many objects that all live until its end, so collect seldom.
+    # garbage.py collects them then.
     gc.freeze()
     gc.set_threshold(300_000)
     # A fault alert needs the interpreter hundreds of times, and each time it would wait 5 ms for a
