@@ -27,26 +27,27 @@ def hooks_alone(cluster, nodes=NODES):
             eventually(lambda: all(cursor_file(cluster, node).exists() for node in nodes))
 
 
+def install_again(cluster, nodes):
+    """Install and restart the agents, as an admin does after changing a setting that they read."""
+    for node in nodes:
+        cluster.run(*TRIAGE, "slurm", "install", "--node", node=node)
+        if node in cluster.agents:
+            cluster.stop_agent(node)
+    cluster.start_stopped_agents()
+
+
 @contextlib.contextmanager
 def watching(cluster, nodes, wait_s=3):
     """Switch `watch_jobs` on as an admin would, with a short wait. The nodes share their hooks."""
     config = cluster.root / "config.toml"
     lines = f"watch_jobs = true\nwatch_wait_s = {wait_s}\n"
-
-    def install():
-        for node in nodes:
-            cluster.run(*TRIAGE, "slurm", "install", "--node", node=node)
-            if node in cluster.agents:
-                cluster.stop_agent(node)
-        cluster.start_stopped_agents()
-
     config.write_text(lines + config.read_text())
     try:
-        install()
+        install_again(cluster, nodes)
         yield
     finally:
         config.write_text(config.read_text().replace(lines, ""))
-        install()
+        install_again(cluster, nodes)
 
 
 @contextlib.contextmanager

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.slurm.agents import configured, watching
+from tests.slurm.agents import configured, install_again, watching
 from tests.slurm.cluster import TRIAGE
 from tests.slurm.jobs import (
     ADMINS,
@@ -32,8 +32,10 @@ burn_in.commands.site = ["sh", "-c", "hostname; id -un; . /var/tmp/burn-in.sh"]
 
 @pytest.fixture(scope="module", autouse=True)
 def _healing(_running_cluster):
-    with configured(_running_cluster, SETTINGS), watching(_running_cluster, ["n1", "n2", "n3"]):
+    nodes = ["n1", "n2", "n3"]
+    with configured(_running_cluster, SETTINGS), watching(_running_cluster, nodes):
         yield
+    install_again(_running_cluster, nodes)
     _running_cluster.run(*TRIAGE, "flush", node="n4")  # As its unit would, after a reboot.
 
 
