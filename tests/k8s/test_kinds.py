@@ -154,8 +154,9 @@ def test_a_healthy_job_can_install_packages_and_prints_what_it_would_without_us(
         site.create(pod("quiet", name, site.trainer_spec(script), node, env, **metadata))
     eventually(lambda: site.phases("quiet") == ["Succeeded"] * 3, 180)
 
+    # torch does not pad the month: its warnings begin with W101 in January, and W1201 in December.
     logs = {
-        name: re.sub(r"\d{4} [\d:.]+", "TIME", site.kubectl("logs", "--namespace=quiet", name))
+        name: re.sub(r"\d{3,4} [\d:.]+", "TIME", site.kubectl("logs", "--namespace=quiet", name))
         for name in site.pods("quiet")
     }
     patched = str(site.pods("quiet")["patched"]["spec"])
