@@ -11,6 +11,7 @@ from triage.diagnosis.is_hung import met_one_bug, says_it_finished, was_stopped
 from triage.diagnosis.state.case import Case
 from triage.model.facts.host import GPU_HANG, OOM_KILL, SEGFAULT, KernelEvent
 from triage.model.facts.log import STOPS, LineKind, LogLine
+from triage.model.facts.log_time import earliest, seconds_between
 
 _SIGNS: tuple[LineKind, ...] = ("crash", "failure", "killed", "exited", "out_of_memory")
 _STOPPING_TAKES_S = 120
@@ -95,8 +96,10 @@ def _was_optional(case: Case, raised: Raised) -> bool:
 def _is_no_effect_of_a_stop(case: Case, line: LogLine) -> bool:
     if line.kind == "crash" or classify(line.text) == "device":
         return True
-    times = [stop.at for kind in STOPS for stop in case.logs.of_kind[kind] if stop.at is not None]
-    return line.at is not None and min(times, default=0) - line.at >= _STOPPING_TAKES_S
+    stopped_at = earliest(stop.at for kind in STOPS for stop in case.logs.of_kind[kind])
+    if line.at is None or stopped_at is None:
+        return False
+    return seconds_between(line.at, stopped_at) >= _STOPPING_TAKES_S
 
 
 def _is_a_ranks(event: KernelEvent) -> bool:

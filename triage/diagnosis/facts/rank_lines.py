@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from triage.diagnosis.facts.exceptions import FATES, Raised, classify
 from triage.model.facts.dump import Stack
 from triage.model.facts.log import COMMUNICATION_FAILURES, ENDINGS, STOPS, LineKind, LogLine
+from triage.model.facts.log_time import earliest, seconds_between
 
 _KEPT_AFTER_A_STOP: tuple[LineKind, ...] = ("timeout", "stack_trace", "identity", "cancelled")
 _ABORTED = (-6, 134)
@@ -94,11 +95,11 @@ class LogFacts:
     @property
     def first_failure(self) -> LogLine | None:
         """The earliest failure of communication, as far as the lines' own times tell."""
+        first_at = earliest(line.at for line in self.failures)
 
-        def order(line: LogLine) -> tuple[float, bool, bool, int]:
-            at = float("inf") if line.at is None else line.at
+        def order(line: LogLine) -> tuple[bool, bool, bool, int]:
             is_after_effect = line.kind in ("peer_lost", "comm_error")
-            return at, is_after_effect, line.rank is None, line.rank or 0
+            return line.at != first_at, is_after_effect, line.rank is None, line.rank or 0
 
         return min(self.failures, key=order, default=None)
 
@@ -112,10 +113,11 @@ class LogFacts:
             return True
         # Under a watchdog only a dead rank's neighbours lose their connection, and the others time
         # out later. Reports of release 0.1 have no times, so there the lines' order must do.
-        if all(line.at is None for line in lost):
+        lost_at = earliest(line.at for line in lost)
+        if lost_at is None:
             return self.failures[0].kind == "peer_lost" and self.failures[0].work is not None
-        times = [line.at for line in self.of_kind["timeout"] if line.at is not None]
-        return any(line.at is not None and line.at < min(times, default=0) for line in lost)
+        timed_out_at = earliest(line.at for line in self.of_kind["timeout"])
+        return timed_out_at is not None and seconds_between(lost_at, timed_out_at) > 0
 
     def _add_all(self, lines: Iterator[LogLine]) -> None:
         failed_in: set[str] = set()

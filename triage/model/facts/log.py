@@ -120,7 +120,7 @@ class LogLine:
     # The rank's number on its own node, and the least number of ranks there, as launchers show.
     local_rank: Rank | None = None
     local_size: Rank | None = None
-    at: int | None = None  # Seconds into the year, by the host's clock. Few lines have it.
+    at: int | None = None  # By the host's clock, as log_time.py counts. Few lines have it.
     exit_code: int | None = None  # It is negative for a signal.
     host: Line | None = None
     pod: Line | None = None

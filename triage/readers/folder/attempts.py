@@ -13,6 +13,7 @@ from typing import NamedTuple
 from triage.model.evidence import Evidence
 from triage.model.facts.gap import Gap
 from triage.model.facts.log import COMMUNICATION_FAILURES, LogLine
+from triage.model.facts.log_time import chronological, latest
 from triage.readers.folder import conflicts
 from triage.readers.job_files import IS_EMPTY
 from triage.readers.job_log.attempts.last_failed import LastFailed, other_attempts, shows_failure
@@ -145,10 +146,11 @@ def _by_run_folder(logs: _Logs) -> Iterator[list[Files]]:
             if rank is not None and place and place["local_rank"]
         }
 
-    def last_time(files: Files) -> int:
-        return max((line.at or 0 for line in logs.lines_in(files)), default=0)
+    def last_time(files: Files) -> int | None:
+        return latest(line.at for line in logs.lines_in(files))
 
-    yield _joined_until_a_repeat(sorted(folders.values(), key=last_time), lowest_ranks)
+    oldest_first = sorted(folders.values(), key=lambda files: chronological(last_time(files)))
+    yield _joined_until_a_repeat(oldest_first, lowest_ranks)
 
 
 def _by_number_in_name(logs: _Logs) -> Iterator[list[Files]]:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import PurePath
 
 from triage.model.facts.log import ENDINGS, LogLine
+from triage.model.facts.log_time import chronological, latest, seconds_between
 
 Files = list[str]
 # What a file says happened first to a rank or a node, by its subject, such as ("rank", 3).
@@ -82,7 +83,7 @@ def _differ(first: LogLine, second: LogLine) -> bool:
     if first.at is None or second.at is None:
         return is_other_work
     limit_s = _TIMES_OUT_TOGETHER_S if is_other_work else _REPEATS_WITHIN_S
-    return abs(first.at - second.at) >= limit_s
+    return abs(seconds_between(first.at, second.at)) >= limit_s
 
 
 def _keys() -> Iterator[Callable[[str], Hashable]]:
@@ -124,12 +125,14 @@ def _each_agrees(groups: list[Files], accounts: dict[str, Account], files: Files
 def _oldest_first(groups: list[Files], lines: Mapping[str, list[LogLine]]) -> list[Files]:
     """Go by the lines' own times if every group has some, and otherwise by the names."""
 
-    def last_time(group: Files) -> int:
-        return max((line.at or 0 for file in group for line in lines.get(file, [])), default=0)
+    def last_time(group: Files) -> int | None:
+        return latest(line.at for file in group for line in lines.get(file, []))
 
     def by_name(group: Files) -> tuple[bool, list[int], str]:
         name = group[0]
         return not _OLDER_COPY.search(name), list(map(int, re.findall(r"\d+", name))), name
 
     groups = sorted(groups, key=by_name)
-    return sorted(groups, key=last_time) if all(map(last_time, groups)) else groups
+    if None in map(last_time, groups):
+        return groups
+    return sorted(groups, key=lambda group: chronological(last_time(group)))

@@ -4,6 +4,7 @@ import re
 from functools import cache
 
 from triage.model.facts.log import LOCAL_GROUP, Fingerprint, Work
+from triage.model.facts.log_time import seconds_into_year
 from triage.readers.files.regex import Patterns
 from triage.readers.job_log.fragments import Fragment
 from triage.readers.job_log.messages.catalogue import Recognised, all_messages
@@ -23,8 +24,8 @@ _WORK = re.compile(
 _COUNTERS = re.compile(
     r"ast enqueued (?:NCCL )?work: (-?\d{1,20}), last completed (?:NCCL )?work: (-?\d{1,20})"
 )
-# As in `[E609 11:40:18.9`, for the 9th of June. torchrun and torchcomms pad the month.
 _TIMEOUT_MS = re.compile(r"(?:Timeout\(ms\)=|Timed out waiting |timed out after )(\d{1,12})")
+# As in `[E609 11:40:18.9`, for the 9th of June. torchrun and torchcomms pad the month.
 _TIME = re.compile(r"\b[EFWI](\d\d?)(\d\d) (\d\d):(\d\d):(\d\d)")
 _FINGERPRINT = re.compile(
     r"Rank (\d+) is running (?:inconsistent )?collective: CollectiveFingerPrint\("
@@ -73,11 +74,6 @@ def time_of(text: str) -> int | None:
     """Read the time of one of torch's lines, as `seconds_into_year` counts it."""
     found = _TIME.search(text)
     return seconds_into_year(*map(int, found.groups())) if found else None
-
-
-def seconds_into_year(month: int, day: int, hour: int, minute: int, second: int) -> int:
-    """Return a number that grows through the year. Months count as 31 days."""
-    return (((month * 31 + day) * 24 + hour) * 60 + minute) * 60 + second
 
 
 def _message_around(found: Recognised) -> str:

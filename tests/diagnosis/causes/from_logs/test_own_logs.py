@@ -31,7 +31,7 @@ def raises(rank, error):
 
 
 def submitit_says(text):
-    return f"submitit WARNING (2026-06-09 03:14:15,900) - {text}\n"
+    return f"submitit WARNING (2026-12-25 03:20:00,900) - {text}\n"
 
 
 def submitit_run(folder, errors):

@@ -7,6 +7,8 @@ from bisect import bisect_right
 from collections import deque
 from typing import NamedTuple
 
+from triage.model.facts.log_time import seconds_between
+
 STARTS = ("start", "launch", "job")
 ENDS = ("end", "requeue")
 _REMEMBERED = 1 << 16
@@ -50,7 +52,7 @@ class Breaks:
             self.last_ordinary_line = seen.position
         seconds = 0
         if seen.clock is not None:
-            seconds = 0 if self.clock is None else abs(seen.clock - self.clock)
+            seconds = 0 if self.clock is None else abs(seconds_between(self.clock, seen.clock))
             self._lengthen_pauses_since_last_clock(seconds)
             self.clock = seen.clock
             self._clock_position = seen.position

@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 from triage.model.facts.dump import Stack
 from triage.model.facts.log import COMMUNICATION_FAILURES, ENDINGS, STOPS, reaches_top_level
+from triage.model.facts.log_time import seconds_between, seconds_into_year
 from triage.readers.job_log import c10d
 from triage.readers.job_log.attempts.breaks import ENDS, STARTS, Breaks, Sighting
 from triage.readers.job_log.fragments import Fragment
@@ -55,7 +56,7 @@ def clock_of(text: str) -> int | None:
     if (torchs := c10d.time_of(text)) is not None:
         return torchs
     found = _ISO_TIME.search(text)
-    return c10d.seconds_into_year(*map(int, found.groups())) if found else None
+    return seconds_into_year(*map(int, found.groups())) if found else None
 
 
 class Attempts:
@@ -229,7 +230,7 @@ def _seconds_since(earlier: _Event, seen: Sighting) -> int:
     """Return 0 where either time is not known."""
     if earlier.clock is None or seen.clock is None:
         return 0
-    return seen.clock - earlier.clock
+    return seconds_between(earlier.clock, seen.clock)
 
 
 def _events_in(
