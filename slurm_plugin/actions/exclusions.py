@@ -13,7 +13,10 @@ from slurm_plugin.scontrol import node_records, scontrol, squeue
 
 
 def can_spare(component: Component, suspects: Collection[str], others: Collection[str]) -> bool:
-    """`others` are the nodes of the job's partitions that it could still use."""
+    """Return whether the job would have enough nodes of each suspect's kind without the suspects.
+
+    `others` are the nodes of the job's partitions that it could still use.
+    """
     if not suspects:
         return True
     if _asks_for(component, "%v"):  # A reservation may hold no more nodes than the job needs.

@@ -35,6 +35,11 @@ class Context:
         """Whether Slack can send us clicks. If not, no message has a button."""
         return self.settings.slack.app_token_file is not None
 
+    @property
+    def report_patience_s(self) -> float:
+        """How long a node may take to report. Collecting can be slow, so it gets two deadlines."""
+        return 2 * self.settings.service.report_deadline_s
+
     def bundle_path(self, report_id: str) -> Path:
         """Return where the raw dumps that follow a node's report are kept."""
         return self.dumps_dir / f"{report_id}.tar"

@@ -17,9 +17,6 @@ from triage.service.notify import alarms
 from triage.service.sightings import Notes
 from triage.service.store.tables import AttemptRow, ClusterRow, NodeRow, ReportRow
 
-# Collecting a job can be slow, so a node gets this many report deadlines before it is silent.
-_DEADLINES_WAITED = 2
-
 
 def of_all_nodes(context: Context) -> list[NodeCoverage]:
     """Return the coverage of every node that a scheduler lists, in the scheduler's order."""
@@ -32,7 +29,7 @@ def raise_alarms(context: Context) -> None:
     """Tell the admins of each node that has fallen silent, once until it reports again."""
     context.sightings.store()
     # No node could report while the service was down, and each needs a while to try again.
-    has_settled = context.clock.now() - context.started_at > _patience_s(context)
+    has_settled = context.clock.now() - context.started_at > context.report_patience_s
     newly_silent: dict[str, list[str]] = defaultdict(list)
     with context.database.transaction() as session:
         nodes = list(_listed_nodes(context, session))
@@ -91,7 +88,7 @@ class _Node:
         self.is_refused = row.refused_at > row.heard_at
         self.has_agent = row.agent_overdue_at is not None and now <= row.agent_overdue_at
         self.agent_is_down = row.agent_overdue_at is not None and not self.has_agent
-        self._has_waited_long = now - row.unreported_at > _patience_s(context)
+        self._has_waited_long = now - row.unreported_at > context.report_patience_s
 
     @property
     def owes_report(self) -> bool:
@@ -168,7 +165,3 @@ def _listed_nodes(
             if unstored:
                 unstored.apply_to(row)
             yield _Node(context, row, name in with_jobs, name not in out_of_service)
-
-
-def _patience_s(context: Context) -> float:
-    return _DEADLINES_WAITED * context.settings.service.report_deadline_s

@@ -160,8 +160,8 @@ def withdraw_unfounded(context: Context, session: Session, cluster: str) -> None
 def evaluate_strikes(context: Context) -> None:
     """Decide on the strikes and stalls that have waited long enough for a cluster event to show."""
     policy = context.settings.policy
-    # The reports that would show one may have waited in nodes' spools while the service was down.
-    catching_up_s = min(policy.burst_s, 2 * context.settings.service.report_deadline_s)
+    # Reports that show such an event may have waited in nodes' spools while the service was down.
+    catching_up_s = min(policy.burst_s, context.report_patience_s)
     if context.clock.now() - context.started_at < catching_up_s:
         return
     with context.database.transaction() as session:
