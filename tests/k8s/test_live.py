@@ -39,7 +39,9 @@ def watchers(site):
     parents = dict(line.split()[:2] for line in listing if line.endswith("watcher_main"))
     found = []
     for pid in (pid for pid, parent in parents.items() if parent not in parents):
-        lines = site.run("cat", f"/proc/{pid}/status").splitlines()
+        lines = site.run("cat", f"/proc/{pid}/status", check=False).splitlines()
+        if not lines:  # It has ended since it was listed.
+            continue
         status = {name: values for name, *values in map(str.split, lines)}
         found.append((int(status["Uid:"][0]), int(status["CapPrm:"][0], 16)))
     return sorted(found)

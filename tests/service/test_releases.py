@@ -71,10 +71,9 @@ def test_its_spools_are_accepted_and_a_job_that_it_began_ends(release, site):
     for host in site.cluster.nodes:
         shutil.copytree(release / host, site.cluster.root / host, copy_function=shutil.copyfile)
     node = site.cluster.nodes["n1"].node
-    assert (
-        job_folder.end(node, job_folder.JobIdentity("n1", "4", 0, "researcher", 0, 0)).started_at
-        < 1.8e9
-    )
+    begun = json.loads((release / "n1/jobs/4/record.json").read_text())
+    record = job_folder.end(node, job_folder.JobIdentity("n1", "4", 0, "researcher", 0, 0))
+    assert record.started_at == begun["started_at"]
     collect_ended(node, Spool(node.state_dir))
     site.cluster.upload()
     site.scheduler.ended.append(parse_note((release / "3.job").read_bytes()))

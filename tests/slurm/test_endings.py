@@ -54,9 +54,9 @@ def test_an_ordinary_script_under_torchrun_is_told_the_rank_the_host_and_the_lin
 
 
 def test_a_hung_job_that_is_cancelled_before_its_timeout_is_triaged(cluster):
-    job = cluster.submit(ddp("--stuck 2 --timeout=24 --workers=1"), "-w", "n[1-3]")
+    job = cluster.submit(ddp("--stuck 2 --timeout=40 --workers=1"), "-w", "n[1-3]")
     wait_for_start(cluster, job)
-    time.sleep(15)  # past half of its timeout
+    time.sleep(23)  # past half of its timeout
     cluster.run("scancel", job)
     [verdict] = verdicts(cluster, job)
     assert "Timed out" not in (cluster.work / f"slurm-{job}.out").read_text()

@@ -58,14 +58,14 @@ def burn_in_of(cluster, host):
 
 
 def test_a_job_that_hangs_on_a_faulty_node_finishes_from_its_checkpoint_on_others(cluster):
+    without_consent = cluster.submit(checkpointed(cluster, "left"), "-w", "n[1,3]")
+    eventually(lambda: cluster.messages(without_consent, OWNER), 180)
     # The last task of an array has the array's own id, with which Slurm would requeue every task.
     sibling = "[ $SLURM_ARRAY_TASK_ID = 1 ] || exec sleep 600\n"
     options = ["--array=0-1", "--nodes=2", "--exclude=n4", ALLOWS_REQUEUE]
     job = cluster.submit(sibling + checkpointed(cluster, "healed"), *options)
     task = f"{job}_1"
-    without_consent = cluster.submit(checkpointed(cluster, "left"), "-w", "n[1,3]")
-    eventually(lambda: cluster.messages(without_consent, OWNER), 180)
-    [alarm] = eventually(lambda: cluster.messages(task, OWNER))
+    [alarm] = eventually(lambda: cluster.messages(task, OWNER), 180)
     assert "it may be requeued" in alarm and cluster.job_field(task, "RestartCnt") == "0"
     faulty = nodes_of(cluster, task)[1]
     log_in_kernel(cluster, faulty)

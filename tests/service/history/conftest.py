@@ -39,6 +39,7 @@ class Fleet:
     def __init__(self, site):
         self.site = site
         self.go_to(WEDNESDAY)
+        site.context.started_at = WEDNESDAY - DAY
 
     def go_to(self, at):
         self.site.clock.ahead_s += at - self.site.clock.now()
