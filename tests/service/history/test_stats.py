@@ -19,7 +19,7 @@ from triage.model.node_report import Attempt, AttemptEnded, FaultAlert, HostFact
 from triage.model.stats import Doubts
 from triage.service.credentials import Caller
 from triage.service.healing.progress import CATCHING_UP_S
-from triage.service.history import digest, restarts
+from triage.service.history import digest, rankings, restarts
 from triage.service.history.costs import count_gpus
 from triage.util.errors import TriageError
 
@@ -88,6 +88,23 @@ def test_the_hours_hung_restarting_and_quarantined_are_given_apart(site, fleet):
     listed = [{"name": "a1", "in_service": True}]
     site.request("POST", "/v1/nodes", headers={"Authorization": f"Bearer {another}"}, json=listed)
     assert fleet.stats(cluster="another").incidents == 0
+
+
+def test_a_hosts_users_are_those_whose_incidents_blame_it_in_the_period(fleet, monkeypatch):
+    fleet.end("0", NOON, stalled_at(NOON - HOUR), user="user0")
+    for job, (user, culprit) in enumerate([("user1", 2), ("user1", 2), ("user2", 2), ("user3", 1)]):
+        at = NOON + DAY + job * HOUR
+        fleet.end(str(job + 1), at, stalled_at(at - HOUR, culprit), user=user)
+
+    def ranked(top):
+        hosts = fleet.stats(days=1, top=top).hosts
+        assert hosts.total == 2
+        return [(row.host, row.incidents, row.users) for row in hosts.rows]
+
+    expected = [("n3", 3, 2), ("n2", 1, 1)]
+    assert [ranked(top) for top in range(3)] == [[], expected[:1], expected]
+    monkeypatch.setattr(rankings, "_MOST_HOSTS_NAMED", 1)
+    assert ranked(top=2) == expected
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from triage.service.history.search import in_period
 from triage.service.store.tables import IncidentHostRow, IncidentRow, JobCountRow
 
 Order = Literal["incidents", "gpu_hours", "share"]  # Only hosts have a share, of their jobs.
-_MOST_HOSTS_NAMED = 1000  # For more than this, the whole cluster's jobs are counted.
+_MOST_HOSTS_NAMED = 1000  # For more than this, a query counts for every host.
 
 
 def gpu_hours(seconds: Any) -> ColumnElement[Any]:
@@ -44,14 +44,9 @@ class Part(NamedTuple):
 
 def hosts(session: Session, part: Part) -> Ranking[HostRank]:
     machine_incidents = count_where(IncidentRow.side == "machine").label("machine_incidents")
-    grouped = (
-        select(IncidentHostRow.host, IncidentRow.cluster, *LOSSES, machine_incidents, _USERS)
-        .join(IncidentRow)
-        .where(IncidentHostRow.is_blamed.is_(True), *in_period(part.days, part.cluster))
-        .group_by(IncidentHostRow.host, IncidentRow.cluster)
-    )
-    total, rows = _ranked(session, grouped, part)
-    ranked = [HostRank(**row, jobs=None) for row in rows]
+    total, rows = _ranked(session, _by_blamed_host(part, *LOSSES, machine_incidents), part)
+    users = _count_users(session, part, [row["host"] for row in rows])
+    ranked = [HostRank(**row, users=users[row["host"], row["cluster"]], jobs=None) for row in rows]
     for cluster in {rank.cluster for rank in ranked}:
         _add_jobs(session, part.days, [rank for rank in ranked if rank.cluster == cluster])
     return Ranking(total=total, rows=ranked)
@@ -61,7 +56,7 @@ def users(session: Session, part: Part) -> Ranking[UserRank]:
     code_incidents = count_where(IncidentRow.side == "code").label("code_incidents")
     grouped = (
         select(IncidentRow.user, *LOSSES, code_incidents)
-        .where(*_on_its_days(part))
+        .where(*on_days(part.days, part.cluster))
         .group_by(IncidentRow.user)
     )
     total, rows = _ranked(session, grouped, part)
@@ -71,23 +66,43 @@ def users(session: Session, part: Part) -> Ranking[UserRank]:
 def call_sites(session: Session, part: Part) -> Ranking[CallSiteRank]:
     grouped = (
         select(IncidentRow.call_site, *LOSSES, _USERS)
-        .where(IncidentRow.call_site != "", *_on_its_days(part))
+        .where(IncidentRow.call_site != "", *on_days(part.days, part.cluster))
         .group_by(IncidentRow.call_site)
     )
     total, rows = _ranked(session, grouped, part)
     return Ranking(total=total, rows=[CallSiteRank(**row) for row in rows])
 
 
-def _on_its_days(part: Part) -> list[ColumnElement[bool]]:
+def on_days(days: Days, cluster: str) -> list[ColumnElement[bool]]:
     """Return the conditions for the incidents of the period, by their `day`.
 
     `in_period` selects the same incidents by `ended_at`. SQLite would then use that column's index,
-    and not the quicker one that the ranking has for itself.
+    and not the quicker one that holds the incidents in the order of their groups.
     """
-    within: list[ColumnElement[bool]] = [_is_one_of(part.days, IncidentRow.day)]
-    if part.cluster:
-        within.append(IncidentRow.cluster == part.cluster)
+    within: list[ColumnElement[bool]] = [_is_one_of(days, IncidentRow.day)]
+    if cluster:
+        within.append(IncidentRow.cluster == cluster)
     return within
+
+
+def _by_blamed_host(part: Part, *sums: ColumnElement[Any]) -> Select[*tuple[Any, ...]]:
+    return (
+        select(IncidentHostRow.host, IncidentRow.cluster, *sums)
+        .join(IncidentRow)
+        .where(IncidentHostRow.is_blamed.is_(True), *in_period(part.days, part.cluster))
+        .group_by(IncidentHostRow.host, IncidentRow.cluster)
+    )
+
+
+def _count_users(session: Session, part: Part, shown: list[str]) -> dict[tuple[str, str], int]:
+    """Return how many users' incidents point at each of these hosts, by its name and its cluster.
+
+    Counting them for every host as it is ranked would make PostgreSQL sort all the incidents.
+    """
+    counts = _by_blamed_host(part, _USERS)
+    if len(shown) <= _MOST_HOSTS_NAMED:
+        counts = counts.where(IncidentHostRow.host_key.in_([host.casefold() for host in shown]))
+    return {(host, cluster): users for host, cluster, users in session.execute(counts)}
 
 
 def _ranked(

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 
-from sqlalchemy import ColumnElement, Integer, case, literal_column, select
+from sqlalchemy import ColumnElement, Integer, case, func, literal_column, select
 from sqlalchemy.orm import Session
 
 from triage.model.stats import Doubts, Losses, Period, Side, Stats
@@ -12,7 +12,7 @@ from triage.service.clock import DAY_S
 from triage.service.context import Context
 from triage.service.history import rankings
 from triage.service.history.days import Days, date_of, day_number
-from triage.service.history.rankings import LOSSES, count_where, gpu_hours
+from triage.service.history.rankings import LOSSES, count_where, gpu_hours, on_days
 from triage.service.history.search import BY_COST, in_period
 from triage.service.store.tables import IncidentRow, QuarantineRow
 
@@ -73,11 +73,17 @@ def _overlap_s(start: float, end: float, other_start: float, other_end: float) -
 
 
 def _add_incidents(session: Session, stats: Stats, days: Days, cluster: str) -> None:
-    step = ((IncidentRow.day - day_number(days.since)) // days.step).label("step")
-    groups = (
-        select(step, IncidentRow.cause, IncidentRow.side, *LOSSES)
-        .where(*in_period(days, cluster))
-        .group_by(literal_column("step", Integer), IncidentRow.cause, IncidentRow.side)
+    # The days are summed first, since an index holds the incidents in that order.
+    daily = (
+        select(IncidentRow.cause, IncidentRow.side, IncidentRow.day, *LOSSES)
+        .where(*on_days(days, cluster))
+        .group_by(IncidentRow.cause, IncidentRow.side, IncidentRow.day)
+        .subquery()
+    )
+    step = ((daily.c.day - day_number(days.since)) // days.step).label("step")
+    sums = [func.sum(daily.c[loss.name]).label(loss.name) for loss in LOSSES]
+    groups = select(step, daily.c.cause, daily.c.side, *sums).group_by(
+        literal_column("step", Integer), daily.c.cause, daily.c.side
     )
     for group in session.execute(groups).mappings():
         for period in (stats, stats.periods[group["step"]]):

@@ -17,8 +17,9 @@ class IncidentRow(Base):
     """What is searched for and summed up of one incident."""
 
     __tablename__ = "incidents"
-    # Each holds all that its ranking reads, so that the ranking need not sort the incidents.
+    # Each holds all that one of the statistics reads, so that it need not sort the incidents.
     __table_args__ = (
+        Index("incidents_by_cause", "cause", "side", *_SUMMED),
         Index("incidents_by_user", "user", "side", *_SUMMED),
         Index("incidents_by_call_site", "call_site", "user", *_SUMMED),
     )

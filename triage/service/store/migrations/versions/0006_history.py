@@ -103,6 +103,7 @@ def _create_incident_tables() -> tuple[sa.Table, sa.Table]:
     op.create_index("incident_hosts_by_host", "incident_hosts", by_host)
     op.create_index("incident_hosts_by_blame", "incident_hosts", by_blame)
     summed = ["day", "cluster", "gpus", "hung_s", "restart_s"]
+    op.create_index("incidents_by_cause", "incidents", ["cause", "side", *summed])
     op.create_index("incidents_by_user", "incidents", ["user", "side", *summed])
     op.create_index("incidents_by_call_site", "incidents", ["call_site", "user", *summed])
     return incidents, hosts
