@@ -77,8 +77,13 @@ class _AdminPage:
         view: Callable[[Sequence[Any]], Sequence[Item]] = list,
     ) -> Page[Item]:
         """Load one page of a query's rows. `view` turns them into what the template shows."""
-        page = self.page(name, size, count(session, rows))
-        page.items = view(session.scalars(rows.limit(size).offset(page.offset)).all())
+        shown = session.scalars(rows.limit(size)).all()
+        # A search that finds little has read every row by now, and need not do so again to count.
+        total = len(shown) if len(shown) < size else count(session, rows)
+        page = self.page(name, size, total)
+        if page.offset:
+            shown = session.scalars(rows.limit(size).offset(page.offset)).all()
+        page.items = view(shown)
         return page
 
     def page_of_list(self, name: str, size: int, items: Sequence[Item]) -> Page[Item]:
