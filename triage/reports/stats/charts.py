@@ -5,6 +5,7 @@ into one: its only words are the names of causes, and dates.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -49,14 +50,22 @@ class Chart(NamedTuple):
     series: list[str]  # Each has a colour and a label.
 
 
-def charts(stats: Stats, link_to: LinkTo) -> Iterator[Chart]:
-    yield _chart(stats, "Incidents by cause", "cause", link_to, in_hours=False)
-    yield _chart(stats, "GPU-hours lost, by cause", "cause", link_to, in_hours=True)
-    yield _chart(stats, "Incidents by code or machine", "blame", link_to, in_hours=False)
-    yield _chart(stats, "GPU-hours lost, by code or machine", "blame", link_to, in_hours=True)
+def charts(stats: Stats, link_to: LinkTo, pause: Callable[[], None]) -> Iterator[Chart]:
+    """Draw the four charts. `pause` is called for each bar, so that more urgent work can run."""
+    draw = partial(_chart, stats, link_to, pause)
+    yield draw("Incidents by cause", "cause", in_hours=False)
+    yield draw("GPU-hours lost, by cause", "cause", in_hours=True)
+    yield draw("Incidents by code or machine", "blame", in_hours=False)
+    yield draw("GPU-hours lost, by code or machine", "blame", in_hours=True)
 
 
-def _chart(stats: Stats, title: str, by: By, link_to: LinkTo, in_hours: bool) -> Chart:
+def _chart(
+    stats: Stats, link_to: LinkTo, pause: Callable[[], None], title: str, by: By, in_hours: bool
+) -> Chart:
+    def in_words(value: float) -> str:
+        pause()  # pygal calls this as it draws each bar, which is most of the work.
+        return words.hours(value) if in_hours else _whole(value)
+
     series: list[str] = list(stats.grouped(by))
     if in_hours and stats.quarantine_gpu_hours:
         series.append(QUARANTINE)
@@ -68,7 +77,7 @@ def _chart(stats: Stats, title: str, by: By, link_to: LinkTo, in_hours: bool) ->
             link = {"href": link_to(period, by, name), "target": "_self"} if value else None
             label = f"{LABELS[name]}, {_span(period)}"
             values.append({"value": value or None, "label": label, "xlink": link})
-        bars.add(LABELS[name], values, formatter=words.hours if in_hours else _whole)
+        bars.add(LABELS[name], values, formatter=in_words)
     bars.add_xml_filter(lambda svg: _for_a_page(svg, title))
     return Chart(title, Markup(bars.render()), series)
 

@@ -32,12 +32,12 @@ def as_csv(context: Context, session: Session, table: CsvTable, days: Days, clus
         case "call_sites":
             return spreadsheet.of_rows(CallSiteRank, rankings.call_sites(session, whole).rows)
         case "incidents":
-            incidents = _incidents(session, days, cluster)
-            paced = context.database.yielding_to_writers(incidents, every=_ROWS_AT_A_TIME)
-            return spreadsheet.of_rows(IncidentCost, paced)
+            return spreadsheet.of_rows(IncidentCost, _incidents(context, session, days, cluster))
 
 
-def _incidents(session: Session, days: Days, cluster: str) -> Iterator[IncidentCost]:
+def _incidents(
+    context: Context, session: Session, days: Days, cluster: str
+) -> Iterator[IncidentCost]:
     rows = (
         select(IncidentRow, AttemptRow.job_id, AttemptRow.job_name, AttemptRow.blamed_hosts)
         .join(AttemptRow)
@@ -45,7 +45,9 @@ def _incidents(session: Session, days: Days, cluster: str) -> Iterator[IncidentC
         .order_by(IncidentRow.ended_at, IncidentRow.id)
         .execution_options(yield_per=_ROWS_AT_A_TIME)
     )
+    pause = context.database.pause_for_writers(every=_ROWS_AT_A_TIME)
     for row, job_id, job_name, blamed_hosts in session.execute(rows):
+        pause()
         yield IncidentCost(
             id=row.id,
             ended_at=datetime.fromtimestamp(row.ended_at, UTC).isoformat(timespec="seconds"),

@@ -5,12 +5,13 @@ hosts, then add one" is a single step for all replicas, and the cap cannot be pa
 no such lock, and has connections of its own, so a slow query never holds up a node's alert.
 """
 
+import itertools
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from alembic import command
 from alembic.config import Config
@@ -25,10 +26,8 @@ from triage.settings.schema import ServiceSettings, read_token
 from triage.util.atomic_write import create_for_folders_owner
 from triage.util.errors import TriageError
 
-T = TypeVar("T")
-
 _WRITE_LOCK_ID = 0x6E63636C  # The PostgreSQL advisory lock that every writer takes.
-_LONGEST_YIELD_S = 0.05
+_LONGEST_PAUSE_S = 0.05
 
 
 class Database:
@@ -69,16 +68,19 @@ class Database:
             finally:
                 self._nobody_writes.set()
 
-    def yielding_to_writers(self, items: Iterable[T], every: int = 1) -> Iterator[T]:
-        """Yield the items, and after each `every` of them wait briefly for any open transaction.
+    def pause_for_writers(self, every: int) -> Callable[[], None]:
+        """Return a function that waits briefly for any open transaction, once in `every` calls.
 
-        Wrap a generator that takes long, such as an export's rows. Python runs one thread at a
-        time, so that work would otherwise halve the speed of a node's fault alert.
+        Call it throughout work that takes long, such as for each row of an export. Python runs one
+        thread at a time, so that work would otherwise halve the speed of a node's fault alert.
         """
-        for count, item in enumerate(items):
-            if count % every == 0:
-                self._nobody_writes.wait(_LONGEST_YIELD_S)
-            yield item
+        calls = itertools.count()
+
+        def pause() -> None:
+            if next(calls) % every == 0:
+                self._nobody_writes.wait(_LONGEST_PAUSE_S)
+
+        return pause
 
     @contextmanager
     def reading(self) -> Iterator[Session]:

@@ -23,6 +23,7 @@ from triage.service.web.dependencies import AskedCluster, DayCount, ServiceConte
 from triage.service.web.pages.admin_page import AdminPage, Page
 
 _ROWS = 50
+_BARS_AT_A_TIME = 10
 _RANKINGS: dict[RankingName, Callable[[Session, rankings.Part], Ranking[Any]]] = {
     "hosts": rankings.hosts,
     "users": rankings.users,
@@ -65,10 +66,11 @@ def overview(page: AdminPage, days: PageDays, cluster: AskedCluster) -> HTMLResp
             return address("quarantines", period, cluster)
         return address("incidents", period, cluster, **{by: name})
 
+    pause = page.context.database.pause_for_writers(every=_BARS_AT_A_TIME)
     return page.render(
         "overview.html",
         stats=figures,
-        charts=page.context.database.yielding_to_writers(charts.charts(figures, link_to)),
+        charts=charts.charts(figures, link_to, pause),
         colours=charts.COLOURS,
         labels=charts.LABELS,
         clusters=clusters,
