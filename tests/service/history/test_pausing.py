@@ -21,13 +21,13 @@ def test_one_call_in_several_waits_for_the_transaction_to_end(site, monkeypatch)
             pool.submit(pause).result(timeout=30)
             waiting = pool.submit(pause)
             assert not wait([waiting], timeout=0.2).done
-        assert wait([waiting], timeout=30).done
+        assert waiting.result(timeout=30) is None
 
 
 def test_a_transaction_that_lasts_does_not_stop_it(site):
     pause = site.context.database.pause_for_writers(every=1)
     with ThreadPoolExecutor() as pool, site.context.database.transaction():
-        assert wait([pool.submit(pause)], timeout=30).done
+        assert pool.submit(pause).result(timeout=30) is None
 
 
 def test_the_charts_can_pause_at_every_bar(fleet):

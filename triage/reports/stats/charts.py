@@ -63,7 +63,8 @@ def _chart(
     stats: Stats, link_to: LinkTo, pause: Callable[[], None], title: str, by: By, in_hours: bool
 ) -> Chart:
     def in_words(value: float) -> str:
-        pause()  # pygal calls this as it draws each bar, which is most of the work.
+        """Format a bar's value. pygal calls this as it draws each bar, so the pause is here."""
+        pause()
         return words.hours(value) if in_hours else _whole(value)
 
     series: list[str] = list(stats.grouped(by))

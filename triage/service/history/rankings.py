@@ -11,7 +11,7 @@ from triage.service.history.search import in_period
 from triage.service.store.tables import IncidentHostRow, IncidentRow, JobCountRow
 
 Order = Literal["incidents", "gpu_hours", "share"]  # Only hosts have a share, of their jobs.
-_MOST_HOSTS_NAMED = 1000  # For more than this, a query counts for every host.
+_MOST_HOSTS_NAMED = 1000  # A query about more hosts than this does not filter by their names.
 
 
 def gpu_hours(seconds: Any) -> ColumnElement[Any]:
@@ -45,8 +45,10 @@ class Part(NamedTuple):
 def hosts(session: Session, part: Part) -> Ranking[HostRank]:
     machine_incidents = count_where(IncidentRow.side == "machine").label("machine_incidents")
     total, rows = _ranked(session, _by_blamed_host(part, *LOSSES, machine_incidents), part)
-    users = _count_users(session, part, [row["host"] for row in rows])
-    ranked = [HostRank(**row, users=users[row["host"], row["cluster"]], jobs=None) for row in rows]
+    user_counts = _count_users(session, part, [row["host"] for row in rows])
+    ranked = [
+        HostRank(**row, users=user_counts[row["host"], row["cluster"]], jobs=None) for row in rows
+    ]
     for cluster in {rank.cluster for rank in ranked}:
         _add_jobs(session, part.days, [rank for rank in ranked if rank.cluster == cluster])
     return Ranking(total=total, rows=ranked)
@@ -76,8 +78,8 @@ def call_sites(session: Session, part: Part) -> Ranking[CallSiteRank]:
 def on_days(days: Days, cluster: str) -> list[ColumnElement[bool]]:
     """Return the conditions for the incidents of the period, by their `day`.
 
-    `in_period` selects the same incidents by `ended_at`. SQLite would then use that column's index,
-    and not the quicker one that holds the incidents in the order of their groups.
+    `in_period` selects the same incidents by `ended_at`, so SQLite uses that column's index. Use
+    this function to group incidents by cause, user or call site, which have quicker indexes.
     """
     within: list[ColumnElement[bool]] = [_is_one_of(days, IncidentRow.day)]
     if cluster:
@@ -95,14 +97,14 @@ def _by_blamed_host(part: Part, *sums: ColumnElement[Any]) -> Select[*tuple[Any,
 
 
 def _count_users(session: Session, part: Part, shown: list[str]) -> dict[tuple[str, str], int]:
-    """Return how many users' incidents point at each of these hosts, by its name and its cluster.
+    """Count the users whose incidents blame each shown host. The keys are (host, cluster).
 
-    Counting them for every host as it is ranked would make PostgreSQL sort all the incidents.
+    Counting users in the ranking's own query would make PostgreSQL sort all the incidents.
     """
     counts = _by_blamed_host(part, _USERS)
     if len(shown) <= _MOST_HOSTS_NAMED:
         counts = counts.where(IncidentHostRow.host_key.in_([host.casefold() for host in shown]))
-    return {(host, cluster): users for host, cluster, users in session.execute(counts)}
+    return {(host, cluster): number for host, cluster, number in session.execute(counts)}
 
 
 def _ranked(

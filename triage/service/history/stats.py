@@ -73,7 +73,7 @@ def _overlap_s(start: float, end: float, other_start: float, other_end: float) -
 
 
 def _add_incidents(session: Session, stats: Stats, days: Days, cluster: str) -> None:
-    # The days are summed first, since an index holds the incidents in that order.
+    # Each day is summed first, since the index `incidents_by_cause` can do that with no sorting.
     daily = (
         select(IncidentRow.cause, IncidentRow.side, IncidentRow.day, *LOSSES)
         .where(*on_days(days, cluster))
